@@ -1,0 +1,1 @@
+"""MLPerf BERT pretraining on tinygrad, with checks of its own arithmetic."""

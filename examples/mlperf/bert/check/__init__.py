@@ -1,0 +1,1 @@
+"""Checks of the trainer's arithmetic. Nothing here imports tinygrad."""

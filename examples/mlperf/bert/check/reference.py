@@ -1,0 +1,134 @@
+"""BERT and LAMB in float64 numpy, written apart from the trainer's. autograd takes the gradients."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import make_vjp
+from autograd.extend import defvjp, primitive
+from autograd.tracer import getval
+
+from ..config import Shape
+from ..data import Array, Batch
+from ..weights import POSITIONS, SEGMENTS, WORDS, Arrays
+from .rounding import Exact
+
+BETA1, BETA2, EPSILON, WEIGHT_DECAY = 0.9, 0.999, 1e-6, 0.01
+
+
+class Forward(NamedTuple):
+    word_logits: Array
+    sentence_logits: Array
+    word_losses: Array
+    sentence_losses: Array
+    loss: Array
+
+
+@primitive
+def erf(x: Array) -> Any:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+
+
+defvjp(erf, lambda result, x: lambda gradient: gradient * 2 / math.sqrt(math.pi) * np.exp(-x * x))
+
+
+def log_softmax(x: Any) -> Any:
+    shifted = x - getval(x).max(axis=-1, keepdims=True)
+    return shifted - anp.log(anp.sum(anp.exp(shifted), axis=-1, keepdims=True))
+
+
+class Reference:
+    """One pass over one batch. `keep` has each dropout's mask, already divided by the share kept."""
+
+    def __init__(self, shape: Shape, batch: Batch, keep: Sequence[Array], rounding: Exact) -> None:
+        self.shape, self.batch, self.keep, self.round = shape, batch, list(keep), rounding
+        self.weights: dict[str, Any] = {}
+
+    def evaluate(self, weights: Arrays) -> Forward:
+        return self.forward(as_float64(weights))
+
+    def differentiate(self, weights: Arrays) -> tuple[Forward, Arrays]:
+        passes = []
+
+        def loss(traced: dict[str, Any]) -> Any:
+            passes.append(self.forward(traced))
+            return passes[0].loss
+
+        gradients = make_vjp(loss)(as_float64(weights))[0](1.0)
+        return Forward(*map(getval, passes[0])), gradients
+
+    def forward(self, weights: dict[str, Any]) -> Forward:
+        self.weights = {name: weights[name] for name in weights}
+        batch, rows = self.batch, np.arange(len(self.batch.input_ids))[:, None]
+        x = weights[WORDS][batch.input_ids] + weights[POSITIONS] + weights[SEGMENTS][batch.segment_ids]
+        x = self.dropout(self.layer_norm(x, "bert.embeddings.LayerNorm"))
+        for index in range(self.shape.layers):
+            layer = f"bert.encoder.layer.{index}"
+            attended = self.dense(self.attend(x, f"{layer}.attention.self"), f"{layer}.attention.output.dense")
+            x = self.layer_norm(self.round(x + self.dropout(attended)), f"{layer}.attention.output.LayerNorm")
+            mixed = self.dense(self.gelu(self.dense(x, f"{layer}.intermediate.dense")), f"{layer}.output.dense")
+            x = self.layer_norm(self.round(x + self.dropout(mixed)), f"{layer}.output.LayerNorm")
+
+        masked = self.gelu(self.dense(x[rows, batch.masked_lm_positions], "cls.predictions.transform.dense"))
+        masked = self.layer_norm(masked, "cls.predictions.transform.LayerNorm")
+        word_logits = self.affine(masked, weights[WORDS], weights["cls.predictions.bias"])
+        pooled = self.round.formula(anp.tanh(self.dense(x[:, :1], "bert.pooler.dense")))
+        sentence_logits = self.dense(pooled, "cls.seq_relationship")
+        word_losses = -log_softmax(word_logits)[rows, np.arange(self.shape.predictions), batch.masked_lm_ids]
+        sentence_losses = -log_softmax(sentence_logits)[rows, 0, batch.next_sentence_labels]
+        shares = batch.masked_lm_weights / batch.masked_lm_weights.sum(dtype=np.float64)
+        loss = anp.sum(word_losses * shares) + anp.mean(sentence_losses)
+        return Forward(word_logits, sentence_logits, word_losses, sentence_losses, loss)
+
+    def attend(self, x: Any, name: str) -> Any:
+        size, length, hidden = x.shape
+        width = hidden // self.shape.heads
+
+        def by_head(part: str) -> Any:
+            heads = anp.reshape(self.dense(x, f"{name}.{part}"), (size, length, self.shape.heads, width))
+            return self.round(anp.swapaxes(heads, 1, 2), backward=length)
+
+        products = anp.matmul(by_head("query"), anp.swapaxes(by_head("key"), 2, 3))
+        scores = self.round(self.round(products, forward=width) / math.sqrt(width), backward=length)
+        padding = np.where(self.batch.input_mask[:, None, None, :] > 0, 0.0, -1e9)
+        shares = self.round(anp.exp(log_softmax(scores + padding)), forward=length, backward=width)
+        context = self.round(anp.matmul(self.dropout(shares), by_head("value")), forward=length)
+        return anp.reshape(anp.swapaxes(context, 1, 2), x.shape)
+
+    def dense(self, x: Any, name: str) -> Any:
+        return self.affine(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def affine(self, x: Any, weight: Any, bias: Any) -> Any:
+        (outputs, inputs), rows = weight.shape, math.prod(x.shape[:-1])
+        flat = anp.reshape(self.round(x, backward=outputs), (rows, inputs))
+        product = self.round(anp.dot(flat, self.round(weight, backward=rows).T), forward=inputs)
+        # Spread over the rows first, so that its gradient's noise follows the terms, not their sum.
+        biases = self.round(self.round(bias) + np.zeros((rows, 1)), backward=rows)
+        return anp.reshape(self.round(product + biases), (*x.shape[:-1], outputs))
+
+    def layer_norm(self, x: Any, name: str) -> Any:
+        centred = x - anp.mean(x, axis=-1, keepdims=True)
+        unit = centred / anp.sqrt(anp.mean(centred * centred, axis=-1, keepdims=True) + 1e-12)
+        return self.round(unit * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"])
+
+    def gelu(self, x: Any) -> Any:
+        return self.round(x * (1 + self.round.formula(erf(x / math.sqrt(2)))) / 2)
+
+    def dropout(self, x: Any) -> Any:
+        return self.round(x * self.keep.pop(0)) if self.keep else x
+
+
+def as_float64(arrays: Arrays) -> Arrays:
+    return {name: values.astype(np.float64) for name, values in arrays.items()}
+
+
+def lamb_change(name: str, weight: Array, first: Array, second: Array, step: int, learning_rate: float) -> Array:
+    """What LAMB adds to one tensor at `step`, given the moments that already include that step's gradient."""
+    direction = first / (1 - BETA1**step) / (np.sqrt(second / (1 - BETA2**step)) + EPSILON)
+    if name.endswith("weight") and "LayerNorm" not in name:
+        direction = direction + WEIGHT_DECAY * weight
+    weight_norm, direction_norm = np.linalg.norm(weight), np.linalg.norm(direction)
+    trust = weight_norm / direction_norm if weight_norm > 0 and direction_norm > 0 else 1.0
+    return np.asarray(-learning_rate * trust * direction)

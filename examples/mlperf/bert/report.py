@@ -1,0 +1,24 @@
+"""How the trainer talks to a supervisor: one JSON object a line, when one is listening."""
+
+import json
+import os
+from typing import Any
+
+
+def emit(event: str, **fields: Any) -> None:
+    if path := os.environ.get("HCQFUZZ_EVENTS"):
+        with open(path, "a") as events:
+            events.write(json.dumps({"event": event, **fields}) + "\n")
+
+
+class Failure(Exception):
+    """Ends the run. `title` holds only what stays the same each time this fault shows."""
+
+    def __init__(self, verdict: str, title: str, detail: str = "", **facts: Any) -> None:
+        super().__init__(f"{verdict}: {title}" + (f": {detail}" if detail else ""))
+        self.fields = {"verdict": verdict, "title": title, "detail": detail, **facts}
+
+
+class BadSetting(Failure):
+    def __init__(self, problem: str) -> None:
+        super().__init__("setup-error", problem)

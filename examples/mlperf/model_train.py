@@ -1,0 +1,46 @@
+"""Pretrains BERT on tinygrad and checks the arithmetic. Settings come from the environment.
+
+Exits 0 when all went well, 1 on a wrong or non-finite result, and 2 on a bad setting.
+"""
+
+import argparse
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from bert.config import read_config
+from bert.report import Failure, emit
+
+
+def set_safe_defaults() -> None:
+    # Left to choose, tinygrad probes every GPU interface, and one of them unbinds the kernel driver.
+    os.environ.setdefault("DEV", "CPU")
+    if "CC" not in os.environ and (zig := find_spec("ziglang")) and zig.origin:
+        os.environ.update(
+            CC=str(Path(__file__).absolute().with_name("zig-cc")), ZIG=str(Path(zig.origin).with_name("zig"))
+        )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--twin", type=Path, help=argparse.SUPPRESS)
+    twin_file = parser.parse_args().twin
+    set_safe_defaults()
+    try:
+        config = read_config()
+        from bert.loop import record_twin, train  # noqa: PLC0415 - tinygrad reads the environment on import
+
+        if twin_file:
+            record_twin(config, twin_file)
+        else:
+            train(config)
+    except Failure as failure:
+        emit("failure", **failure.fields)
+        print(failure, file=sys.stderr)
+        return 2 if failure.fields["verdict"] == "setup-error" else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
