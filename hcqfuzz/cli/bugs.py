@@ -1,0 +1,23 @@
+"""`hcqfuzz bugs`."""
+
+from argparse import Namespace
+
+from ..store.bugs import list_bugs
+from ..store.database import Database
+from ..store.summary import not_tried
+from .output import bug_json, bug_table, command, console, not_tried_table, print_json, text
+
+
+def main(args: Namespace) -> int:
+    db = Database(args.dir, create=False)
+    bugs = list_bugs(db)
+    if args.json:
+        print_json([bug_json(bug) for bug in bugs])
+        return 0
+    out = console()
+    out.print(
+        bug_table(bugs) if bugs else text(f"No bugs so far. `{command('run --for 10m', args.dir)}` looks for some.")
+    )
+    if groups := not_tried(db):
+        out.print("", not_tried_table(groups), sep="\n")
+    return 0

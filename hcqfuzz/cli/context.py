@@ -1,0 +1,66 @@
+"""From parsed arguments to the objects that commands work with."""
+
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ..devices.backends import find_kind
+from ..devices.spec import DeviceSpec
+from ..errors import UserError
+from ..planning.catalog import Catalog
+from ..planning.knobs import Request
+from ..planning.plan import Plan, make_plan
+from .options import whole_number
+
+
+def open_catalog(args: Namespace) -> Catalog:
+    return Catalog(args.specs, args.tinygrad)
+
+
+def make_request(args: Namespace, kind: DeviceSpec, cards: int) -> Request:
+    pins, plain, memory_limit = (
+        dict(getattr(args, "set", [])),
+        getattr(args, "plain", False),
+        getattr(args, "memory_limit", None),
+    )
+    return Request(args.scale or kind.scale, cards, pins, plain, memory_limit)
+
+
+def named_devices(catalog: Catalog, ids: Sequence[str]) -> tuple[DeviceSpec, int]:
+    """The kind, and how many cards. They need not be in this machine, so a plan can be read anywhere."""
+    kinds = {find_kind(catalog.kinds, name) for name in ids or ["CPU"]}
+    if len(kinds) > 1:
+        raise UserError("one plan runs on one kind of device")
+    kind = kinds.pop()
+    return kind, len(set(ids)) if ids and all(":" in name for name in ids) else max(1, len(kind.cards()))
+
+
+def parse_seed(text: str, source: str = "--seed") -> int:
+    try:
+        return whole_number(0)(text)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def plan_from_flags(args: Namespace, catalog: Catalog) -> Plan:
+    spec_types = [catalog.spec(name) for name in args.spec]
+    if len(spec_types) != 1 or args.seed is None:
+        raise UserError(f"{args.command} needs one --spec and a --seed")
+    kind, cards = named_devices(catalog, args.device)
+    return make_plan(spec_types[0], kind, parse_seed(args.seed), make_request(args, kind, cards))
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    # Under nohup the user has asked for a hang-up to be ignored.
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    # From a new thread, because the handler may interrupt this one while it holds the event's lock.
+    before = [signal.signal(number, lambda *_: threading.Thread(target=stop.set).start()) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

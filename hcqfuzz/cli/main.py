@@ -1,0 +1,108 @@
+"""Parses the command line. A command's module is imported only when it runs, to start quickly."""
+
+import argparse
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from ..errors import UserError
+from .options import OPTIONS, add_options, path, resolve_options
+from .text import printable
+
+PLANNING = ["spec", "specs", "device", "set", "scale", "tinygrad", "memory_limit"]
+TARGET_HELP = "a run id (r12), a bug id (b3) or a run's seed"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message} (see `{self.prog} --help`)")
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="hcqfuzz", description="Fuzzes tinygrad with BERT training. Start with `hcqfuzz run --for 3m`."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(module=module)
+        return sub
+
+    def options(sub: argparse.ArgumentParser, *names: str, from_file: Sequence[str] | None = None) -> None:
+        add_options(sub, [*names, "dir"], [*(names if from_file is None else from_file), "dir"])
+        sub.add_argument("--config", type=path, metavar="FILE", help="lab settings (default: ./hcqfuzz.toml)")
+        sub.add_argument("--json", action="store_true", help="print JSON, and nothing else, on stdout")
+
+    def seeding(sub: argparse.ArgumentParser, seed_help: str) -> None:
+        sub.add_argument("--seed", metavar="N", help=seed_help)
+        sub.add_argument("--plain", action="store_true", help="leave every knob that is not pinned at its plain value")
+
+    sub = command("run", "run", "fuzz, until stopped or for as long as asked")
+    seeding(sub, "the campaign's seed, which the runs' seeds are drawn from (default: $SEED, or random)")
+    options(sub, *(name for name in OPTIONS if name != "dir"))
+
+    sub = command("plan", "plan", "print what a spec and a seed would run")
+    seeding(sub, "the run's seed")
+    options(sub, *PLANNING, from_file=PLANNING[1:])
+
+    sub = command("reproduce", "reproduce", "run a failure again: exits 0 passed, 1 failed the same way, 3 another way")
+    sub.add_argument("target", nargs="?", help=TARGET_HELP)
+    sub.add_argument("--times", metavar="N", default="1", help="how often (default: 1)")
+    sub.add_argument("--search", action="store_true", help="let BEAM search afresh instead of replaying its choices")
+    seeding(sub, "with --spec, in place of a target: the run's seed")
+    options(sub, *PLANNING, from_file=["specs", "kernel_log"])
+
+    options(command("bugs", "bugs", "list the bugs found so far"))
+
+    sub = command("show", "show", "show a bug or a run")
+    sub.add_argument("target", help=TARGET_HELP)
+    options(sub)
+
+    sub = command("status", "status", "show what is running, and the totals")
+    sub.add_argument("--watch", action="store_true", help="keep it up to date")
+    options(sub)
+
+    sub = command("specs", "specs", "list the specs, or one spec's knobs")
+    sub.add_argument("name", nargs="?", help="the spec whose knobs to list")
+    sub.add_argument("--check", action="store_true", help="name the settings that nothing reads")
+    options(sub, "specs", "device", "scale", "tinygrad")
+
+    sub = command("devices", "devices", "list the devices, lend one out, or take one back into use")
+    sub.add_argument("action", nargs="?", choices=["drain", "release"])
+    sub.add_argument("ids", nargs="*", metavar="ID", help="like CUDA:0")
+    options(sub, "specs", "tinygrad")
+
+    sub = command("triage", "triage", "triage a log from anywhere, or the stored runs again")
+    sub.add_argument("log", nargs="?", type=path, help="a file, or - for standard input")
+    sub.add_argument("--exit-code", type=int, metavar="N", help="the command's exit code, if known")
+    sub.add_argument(
+        "--kernel-log", type=path, metavar="FILE", dest="kernel_file", help="dmesg or journalctl -k output"
+    )
+    sub.add_argument("--stored", action="store_true", help="apply today's rules to the runs in the state folder")
+    options(sub)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        args = build_parser().parse_args(argv)
+        resolve_options(args)
+        status: int = import_module(f"{__package__}.{args.module}").main(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own flush fails again
+        return 141
+    except (UserError, OSError, sqlite3.DatabaseError) as error:
+        problem = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        source = "the state folder's database: " if isinstance(error, sqlite3.Error) else ""
+        print(f"hcqfuzz: {source}{printable(str(problem))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status

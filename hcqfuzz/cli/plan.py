@@ -1,0 +1,29 @@
+"""`hcqfuzz plan`."""
+
+import json
+import shlex
+from argparse import Namespace
+from dataclasses import asdict
+
+from ..paths import expand
+from ..units import show_duration, show_size
+from .context import open_catalog, plan_from_flags
+from .text import printable, show_settings
+
+
+def main(args: Namespace) -> int:
+    plan = plan_from_flags(args, open_catalog(args))
+    cmd = [expand(word) for word in plan.cmd]
+    if args.json:
+        print(json.dumps(asdict(plan) | {"cmd": cmd}))
+        return 0
+    stall = f", or {show_duration(plan.stall_seconds)} without progress" if plan.stall_seconds else ""
+    for name, value in {
+        "spec": f"{plan.spec}, seed {plan.seed}, {plan.scale} scale, on {plan.cards} x {plan.backend}",
+        "changed": show_settings(plan.changed) or "nothing: every knob is plain",
+        "settings": show_settings(plan.env),
+        "command": shlex.join(cmd),
+        "limits": f"{show_duration(plan.timeout)}{stall}; {show_size(plan.memory_limit)} of memory",
+    }.items():
+        print(f"{name:<11}{printable(value)}")
+    return 0

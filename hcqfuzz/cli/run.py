@@ -1,0 +1,111 @@
+"""`hcqfuzz run`."""
+
+import os
+import secrets
+from argparse import Namespace
+from collections import Counter
+from dataclasses import replace
+
+from ..devices.backends import select_devices
+from ..devices.spec import Device
+from ..errors import UserError
+from ..execution.toolchain import find_toolchain
+from ..planning.catalog import Catalog
+from ..planning.plan import make_plan
+from ..runner import Runner
+from ..scheduler.daemon import Campaign, Daemon
+from ..store.bugs import list_bugs
+from ..store.daemons import registered
+from ..store.database import Database
+from ..store.summary import not_tried
+from .context import make_request, open_catalog, parse_seed, stopping_on_signals
+from .output import bug_table, command, not_tried_table, text
+from .text import count
+from .view import View
+
+
+def main(args: Namespace) -> int:
+    catalog, toolchain = open_catalog(args), find_toolchain(args.tinygrad)
+    devices = choose_devices(args, catalog)
+    campaign = plan_campaign(args, catalog, devices)
+    db, view = Database(args.dir, create=True), View(args.json, "fuzz")
+    with stopping_on_signals() as stop, registered(db, "run") as daemon:
+        held = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
+        specs = ", ".join(spec.__name__ for spec in campaign.specs)
+        view.out.print(
+            text(f"Fuzzing tinygrad {toolchain.version} on {held} with {specs}; campaign seed {campaign.seed}.")
+        )
+        if not args.device:
+            view.out.print(text(gpus_seen(catalog)))
+        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
+        with view.live(runner):
+            Daemon(campaign, runner).run()
+    summarise(args, db, view)
+    return int(bool({"new": view.new_bugs, "any": view.bugs}.get(args.fail_on)))
+
+
+def choose_devices(args: Namespace, catalog: Catalog) -> list[Device]:
+    devices = select_devices(catalog.kinds, args.device or ["CPU"])
+    if args.jobs and [name.upper() for name in args.device] in ([], ["CPU"]):
+        # Asked for more runs than there are cores, we take the user's word that they fit.
+        last = devices[-1]
+        devices += [
+            replace(last, card=replace(last.card, index=last.card.index + n + 1))
+            for n in range(args.jobs - len(devices))
+        ]
+    return devices
+
+
+def plan_campaign(args: Namespace, catalog: Catalog, devices: list[Device]) -> Campaign:
+    if args.seed is not None:
+        seed = parse_seed(args.seed)
+    else:
+        seed = parse_seed(os.environ["SEED"], "SEED") if os.environ.get("SEED") else secrets.randbelow(2**31)
+    campaign = Campaign(
+        specs=catalog.select(args.spec),
+        requests={kind: make_request(args, kind, n) for kind, n in Counter(d.kind for d in devices).items()},
+        seed=seed,
+        jobs=args.jobs or len(devices),
+        runs=args.runs,
+        seconds=getattr(args, "for"),
+        repeat_share=args.repeat_share,
+        disk_budget=args.disk_budget,
+        reset_command=args.reset_command,
+    )
+    for kind, request in campaign.requests.items():
+        if not campaign.specs_for(kind):
+            raise UserError(f"none of the specs runs on {kind.name()}")
+        for spec in campaign.specs_for(kind):  # a spec that never plans is told now, not left to fail all night
+            for trial_seed in range(20):
+                try:
+                    make_plan(spec, kind, trial_seed, request)
+                    break
+                except UserError:
+                    if trial_seed == 19:
+                        raise
+    return campaign
+
+
+def gpus_seen(catalog: Catalog) -> str:
+    gpus: dict[str, str] = {}
+    for device in (Device(kind, card) for kind in catalog.kinds if not kind.on_host for card in kind.cards()):
+        gpus.setdefault(device.key, f"{device.id} ({device.card.name})")
+    return f"Not using {', '.join(gpus.values())}: name GPUs with --device." if gpus else "No GPU was seen."
+
+
+def summarise(args: Namespace, db: Database, view: View) -> None:
+    out = view.out
+    out.print(text(""), text(f"{view.totals()}.", "bold"), sep="\n")
+    if view.verdicts["setup-error"] or view.verdicts["unsupported"]:
+        out.print(not_tried_table(not_tried(db)))
+    merged = db.execute("SELECT id, merged_into FROM bugs WHERE merged_into IS NOT NULL")
+    seen = view.bugs | {row["merged_into"] for row in merged if row["id"] in view.bugs}
+    if bugs := [bug for bug in list_bugs(db) if bug.number in seen]:
+        new = sum(bug.number in view.new_bugs or bug.number not in view.bugs for bug in bugs)
+        out.print(text(f"{count(len(bugs), 'bug')}, {new} new:", "bold"), bug_table(bugs), sep="\n")
+        steps = [command(f"{verb} {bugs[0].id}", args.dir) for verb in ("show", "reproduce")]
+        out.print(text(f"Next: `{steps[0]}` to look at one, `{steps[1]}` to see it again."), soft_wrap=True)
+    else:
+        out.print(
+            text(f"No bug showed. Next: `{command('run --for 1h', args.dir)}` to look for longer."), soft_wrap=True
+        )

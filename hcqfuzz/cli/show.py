@@ -1,0 +1,96 @@
+"""`hcqfuzz show`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+
+from ..execution.logs import read_log
+from ..execution.outcome import LOG_FILES
+from ..store.bugs import get_bug
+from ..store.database import Database
+from ..store.runs import Run, parse_id, select_runs, toolchain_of
+from ..triage.text import ESCAPES
+from ..units import show_duration, show_size
+from .output import ago, bug_json, command, console, print_facts, print_json, run_json, show_blame, text, verdict_text
+from .targets import find_run
+from .text import show_settings
+
+LOG_LINES = 12
+
+
+def main(args: Namespace) -> int:
+    db = Database(args.dir, create=False)
+    run, (kind, number) = find_run(db, args.target), parse_id(args.target)
+    details = run_json(run) | {"plan": asdict(run.plan), "toolchain": asdict(toolchain_of(db, run)), "facts": run.facts}
+    out = console()
+    if kind == "b":
+        bug = get_bug(db, number)
+        recent = [other.id for other in select_runs(db, "bug = ? ORDER BY id DESC LIMIT 10", bug.number)]
+        if args.json:
+            print_json(bug_json(bug) | {"runs": recent, "example": details})
+            return 0
+        facts = {
+            "bug": f"{bug.id}, {bug.state}: {bug.title}",
+            "seen": ", ".join(f"{count} x on {device}" for device, count in bug.devices.items() if count),
+            "when": f"first {ago(bug.first_seen)}, last {ago(bug.last_seen)}",
+            "blame": show_blame(bug),
+            "runs": " ".join(recent),
+        }
+        print_facts(out, facts)
+        out.print()
+    if args.json:
+        print_json(details)
+    else:
+        print_run(out, db, run, args.dir)
+    return 0
+
+
+def print_run(out: Console, db: Database, run: Run, folder: Path) -> None:
+    toolchain, facts = toolchain_of(db, run), run.facts
+    sensors = {
+        "memory": show_size,
+        "temperature": "{:.0f} C".format,
+        "power": "{:.0f} W".format,
+        "load": "{:.0f}%".format,
+    }
+    readings = [
+        f"{card}: " + ", ".join(sensors[name](value) for name, value in highest.items())
+        for card, highest in facts.get("readings", {}).items()
+    ]
+    print_facts(
+        out,
+        {
+            "run": f"{run.id}, {run.plan.spec}, seed {run.plan.seed}",
+            "when": f"{ago(run.started)}, for {show_duration(run.seconds)}",
+            "verdict": verdict_text(run.verdict) + text(f": {run.title}" + (f" (b{run.bug})" if run.bug else "")),
+            "detail": run.detail,
+            "changed": show_settings(run.plan.changed) or "nothing: every knob is plain",
+            "settings": show_settings(run.plan.env),
+            "checks": ", ".join(f"{name} x {n}" for name, n in facts.get("checks", {}).items()) or "none held",
+            "devices": f"{' '.join(run.devices)} on {run.host}, {toolchain.kernel}",
+            "driver": ", ".join({card["driver"] for card in facts.get("cards", {}).values()}),
+            "peak": "; ".join([f"{show_size(facts.get('peak_memory', 0))} of host memory", *readings]),
+            "kernel log": facts.get("kernel_log"),
+            "tinygrad": f"{toolchain.version}, {toolchain.commit or 'source ' + toolchain.source_hash}",
+            "compiler": toolchain.compiler,
+            "logs": run.folder,
+            "repeat": command(f"reproduce {run.id}", folder),
+        },
+    )
+    for name in ("stdout", "stderr", "stacks") if run.folder else ():
+        assert run.folder
+        log = read_log(run.folder / LOG_FILES[name])
+        # A stack dump has its innermost frames first.
+        lines = (
+            log.rpartition("\nProcess ")[2].splitlines()[1:LOG_LINES]
+            if name == "stacks"
+            else log.splitlines()[-LOG_LINES:]
+        )
+        if "Fatal Python error" in log:
+            lines = log[log.index("Fatal Python error") :].splitlines()[:LOG_LINES]
+        if lines:
+            out.print(text(""), text(LOG_FILES[name], "bold"), sep="\n")
+            for line in lines:
+                out.print(text(ESCAPES.sub("", line[:300]).expandtabs()), soft_wrap=True)

@@ -1,0 +1,32 @@
+"""`hcqfuzz triage`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from ..errors import UserError
+from ..execution.outcome import Outcome
+from ..investigate.excerpt import read_excerpt
+from ..investigate.retriage import retriage
+from ..store.database import Database
+from ..triage.rules import triage
+from .output import console, print_facts, print_json, verdict_text
+from .text import count
+
+
+def main(args: Namespace) -> int:
+    if bool(args.log) == args.stored:
+        raise UserError("triage needs either a log or --stored")
+    if args.stored:
+        looked_at, changed = retriage(Database(args.dir, create=False))
+        if args.json:
+            print_json({"runs": looked_at, "changed": changed})
+        else:
+            print(f"Triaged the logs of {count(looked_at, 'run')} again; {changed} got another symptom.")
+        return 0
+    kernel_log = read_excerpt(args.kernel_file) if args.kernel_file else ""
+    found = triage(Outcome(status=args.exit_code, stderr=read_excerpt(args.log), kernel_log=kernel_log))
+    if args.json:
+        print_json(asdict(found))
+    else:
+        print_facts(console(), asdict(found) | {"verdict": verdict_text(found.verdict)})
+    return 0

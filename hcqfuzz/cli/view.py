@@ -1,0 +1,84 @@
+"""What `run` and `reproduce` show while they work: a live view on a terminal, plain lines elsewhere."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from ..runner import Listener, Runner
+from ..store.runs import Run
+from ..triage.verdict import BUG_VERDICTS
+from ..units import show_duration
+from .output import console, print_json, run_json, table, text, verdict_text
+from .text import count, show_settings
+
+MOST_LIVE_ROWS = 20
+
+
+class View(Listener):
+    def __init__(self, as_json: bool, purpose: str) -> None:
+        self.as_json, self.purpose = as_json, purpose
+        self.out, self.lock = console(stderr=as_json), threading.Lock()
+        self.started = time.monotonic()
+        self.verdicts: Counter[str] = Counter()
+        self.bugs: set[int] = set()
+        self.new_bugs: set[int] = set()
+
+    def finished(self, run: Run, new_bug: bool) -> None:
+        with self.lock:
+            if run.bug:
+                self.bugs.add(run.bug)
+                self.new_bugs.update([run.bug] * new_bug)
+            if run.purpose == self.purpose:
+                self.verdicts[run.verdict or ""] += 1
+            elif not new_bug:  # a follow-up is news only when it finds something
+                return
+            if self.as_json:
+                print_json(run_json(run))
+            else:
+                self.out.print(run_line(run, new_bug), soft_wrap=True)
+
+    def notice(self, message: str) -> None:
+        self.out.print(text(message, "yellow"), soft_wrap=True)
+
+    def totals(self) -> str:
+        verdicts = ", ".join(f"{number} {verdict}" for verdict, number in Counter(dict(self.verdicts)).most_common())
+        elapsed = show_duration(round(time.monotonic() - self.started))
+        return f"{count(self.verdicts.total(), 'run')} in {elapsed}" + (f": {verdicts}" if verdicts else "")
+
+    def live(self, runner: Runner) -> AbstractContextManager[object]:
+        if self.as_json or not self.out.is_terminal:
+            return nullcontext()
+
+        def render() -> Group:
+            rows = [
+                [
+                    f"r{number}",
+                    s.plan.spec,
+                    " ".join(d.id for d in s.devices),
+                    f"{time.monotonic() - s.started:.0f}s",
+                    s.events.doing,
+                ]
+                for number, s in list(runner.active.items())
+            ]
+            more = f" (and {len(rows) - MOST_LIVE_ROWS} more running)" if len(rows) > MOST_LIVE_ROWS else ""
+            state = "stopping" if runner.stop.is_set() else runner.paused or "Ctrl-C stops"
+            footer = text(f"{self.totals()}; {count(len(self.bugs), 'bug')}{more}; {state}", "bold")
+            return Group("", table(["run", "spec", "devices", "time", "doing"], rows[:MOST_LIVE_ROWS]), footer)
+
+        return Live(console=self.out, get_renderable=render, transient=True, refresh_per_second=2)
+
+
+def run_line(run: Run, new_bug: bool) -> Text:
+    verdict = verdict_text(run.verdict)
+    verdict.align("left", 14)
+    bug = f"{'NEW ' if new_bug else ''}b{run.bug} " if run.bug else ""
+    settings = show_settings(run.plan.changed) or "plain"
+    if run.verdict not in BUG_VERDICTS and len(settings) > 60:
+        settings = f"{len(run.plan.changed)} settings changed"
+    start = f"{run.id:<5} {run.plan.spec:<14} seed {run.plan.seed:<10} {' '.join(run.devices)} {run.seconds:5.1f}s "
+    return Text.assemble(text(start), verdict, (bug, "bold"), text(run.title), text(f"  [{settings}]", "dim"))

@@ -1,0 +1,80 @@
+"""What a kind of device tells the orchestrator. A new accelerator is one subclass of DeviceSpec."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int  # as its backend counts
+    name: str = ""
+    pci: str = ""  # like 0000:41:00.0
+    memory: int = 0
+    driver: str = ""
+    handle: str = ""  # whatever else its DeviceSpec needs to find it
+    bridges: tuple[str, ...] = ()  # PCI ports above it, which bus errors name in its place
+
+
+class Reading(NamedTuple):
+    memory: float | None = None  # bytes in use
+    temperature: float | None = None  # degrees Celsius
+    power: float | None = None  # watts
+    load: float | None = None  # percent
+
+
+class DeviceSpec:
+    target = "CPU"  # tinygrad's DEV, with the interface named if it has several
+    renderers: Sequence[str] = ()  # besides its default one
+    scale = "gpu"  # the default for --scale
+    on_host = False  # its cards are this machine's cores
+    slowdown = 1  # multiplies time limits
+    checkout: Path | None = None  # what --tinygrad names
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def prepare(self, seed: int) -> None:
+        """Draws the device's own settings."""
+
+    def get_exec_state(self) -> Mapping[str, object]:
+        return getattr(self, "env", {})
+
+    def cards(self) -> list[Card]:
+        """The cards in this machine. Must not open them."""
+        return [Card(0)]
+
+    def pin(self, target: str, cards: Sequence[Card]) -> dict[str, str]:
+        """Settings under which a run whose DEV is `target` sees just these cards, in this order."""
+        interface, plus, rest = target.partition("+")
+        return {"DEV": f"{interface}:{','.join(str(card.index) for card in cards)}+{rest}"} if plus else {}
+
+    def read(self, card: Card) -> Reading:
+        return Reading()
+
+    def users(self, card: Card) -> list[int]:
+        """Ids of the processes that compute on the card."""
+        return []
+
+
+@dataclass(frozen=True)
+class Device:
+    """One thing that a run can hold: a card or a core, reached through one backend."""
+
+    kind: DeviceSpec
+    card: Card
+
+    @property
+    def id(self) -> str:
+        # Runs are not tied to their core, so naming it would suggest a difference that is not there.
+        return self.kind.name() if self.kind.on_host else f"{self.kind.name()}:{self.card.index}"
+
+    @property
+    def key(self) -> str:
+        """The same for every backend that reaches this card."""
+        return self.card.pci or self.id
+
+    @property
+    def lock_name(self) -> str:
+        return f"core-{self.card.index}" if self.kind.on_host else self.key

@@ -1,0 +1,70 @@
+"""Binds a plan to cards and a toolchain: the exact command, environment and folder."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..devices.spec import Device
+from ..paths import PROBE_SITE, expand
+from ..planning.plan import Plan
+from .toolchain import Toolchain, compiler_settings
+
+# All else in the shell is kept from the run: it could be a secret, or change the result unrecorded.
+SHELL_SETTINGS = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR")
+FIXED_SETTINGS = {
+    "LANG": "C.UTF-8",
+    "PYTHONFAULTHANDLER": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+REPLAY_FILE = "replay.json"
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    env: dict[str, str]  # safe to store
+    inherited: list[str]  # names whose values come from the shell
+    workdir: str
+
+    def environment(self) -> dict[str, str]:
+        env = {name: os.environ[name] for name in self.inherited if name in os.environ} | self.env
+        # First on the path, so that `python3` is our interpreter in a shell command too.
+        return env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env.get('PATH', os.defpath)}"}
+
+
+def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain) -> Launch:
+    env = FIXED_SETTINGS | toolchain.tool_settings | compiler_settings(toolchain.tool_settings) | plan.env
+    env |= devices[0].kind.pin(env["DEV"], [device.card for device in devices])
+    search_path = [str(PROBE_SITE), "" if toolchain.own_tinygrad else toolchain.tinygrad, env.get("PYTHONPATH", "")]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+    program, *arguments = map(expand, plan.cmd)
+    return Launch(
+        command=[sys.executable if program in ("python", "python3") else program, *arguments],
+        env=env,
+        inherited=[*SHELL_SETTINGS, *plan.secrets],
+        workdir=toolchain.tinygrad if plan.in_checkout and not toolchain.own_tinygrad else toolchain.workdir,
+    )
+
+
+def shell_script(plan: Plan, launch: Launch, on_host: bool) -> str:
+    """Repeats the run from its folder, with its limits but no daemon."""
+    words = [f'${{{name}+"{name}=${name}"}}' for name in launch.inherited if name.isidentifier()]
+    words += ['CACHEDB="$cache/cache.db"', f'HCQFUZZ_REPLAY="$here/{REPLAY_FILE}"']
+    words += [shlex.quote(f"{name}={value}") for name, value in launch.env.items()]
+    return (
+        "#!/bin/sh\n"
+        'here=$(cd "$(dirname "$0")" && pwd) cache=$(mktemp -d)\n'
+        "trap 'rm -rf \"$cache\"' EXIT\n"
+        f'PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"\n'
+        # GPU drivers map far more than they use, so this limit would stop them.
+        + (f"ulimit -d {plan.memory_limit >> 10}\n" if on_host else "")
+        + f"cd {shlex.quote(launch.workdir)} && timeout --foreground -k 5 {math.ceil(plan.timeout)} "
+        + f"env -i {' '.join(words)} {shlex.join(launch.command)}\n"
+    )

@@ -1,0 +1,173 @@
+"""The one way from a plan to an outcome."""
+
+import os
+import selectors
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from ..devices.spec import Device
+from ..planning.plan import Plan
+from .events import EventReader
+from .kernel_log import KMSG, KernelLog
+from .launch import REPLAY_FILE, Launch
+from .logs import CappedLog
+from .outcome import LOG_FILES, Ending, Outcome
+from .tree import TICK_SECONDS, Tree
+
+KEEPER = Path(__file__).with_name("keeper.py")
+SENSOR_SECONDS = 5
+PIPE_BYTES = 1 << 16
+
+
+class Supervisor:
+    """Runs one plan in `folder`. Other threads may look at `events.doing` meanwhile."""
+
+    def __init__(self, plan: Plan, launch: Launch, devices: Sequence[Device], folder: Path) -> None:
+        self.plan, self.launch, self.devices, self.folder = plan, launch, devices, folder
+        self.events = EventReader()
+        self.started = time.monotonic()
+        self.outcome = Outcome(
+            spec=plan.spec,
+            target=plan.env["DEV"],
+            memory_limit=plan.memory_limit,
+            expected_digest=plan.expected_digest,
+            cards={d.id: [d.card.pci, *d.card.bridges] if d.card.pci else [] for d in devices},
+        )
+        self.output_bytes = 0
+        self.progress_seen, self.stalled_seconds, self.next_reading = (0, 0), 0.0, 0.0
+
+    def execute(self, stop: threading.Event, kernel_log: Path = KMSG) -> Outcome:
+        outcome = self.outcome
+        try:
+            with ExitStack() as cleanup:
+                self.supervise(stop, kernel_log, cleanup)
+        except OSError as error:
+            outcome.ending, outcome.problem = "set-up", f"{error.strerror}: {error.filename or self.folder}"
+        outcome.seconds, outcome.reported = time.monotonic() - self.started, self.events.finish()
+        return outcome.read_logs(self.folder)
+
+    def supervise(self, stop: threading.Event, kernel_source: Path, cleanup: ExitStack) -> None:
+        scratch = self.folder / "scratch"
+        scratch.mkdir()
+        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        os.mkfifo(scratch / "events")  # by name, because spawned workers inherit no descriptors
+        events = os.open(scratch / "events", os.O_RDWR)
+        cleanup.callback(os.close, events)
+        kernel_log = cleanup.enter_context(closing(KernelLog(kernel_source, self.folder / LOG_FILES["kernel_log"])))
+        keeper, report_pipe = self.start_keeper(scratch, cleanup)
+        assert keeper.stdin and keeper.stdout and keeper.stderr
+
+        report = bytearray()
+        selector = cleanup.enter_context(selectors.PollSelector())
+        selector.register(report_pipe, selectors.EVENT_READ, [report.extend])
+        for pipe, name, reader in (
+            (keeper.stdout.fileno(), LOG_FILES["stdout"], self.count_output),
+            (keeper.stderr.fileno(), LOG_FILES["stderr"], self.count_output),
+            (events, "events.jsonl", self.events.feed),
+        ):
+            log = cleanup.enter_context(closing(CappedLog(self.folder / name)))
+            selector.register(pipe, selectors.EVENT_READ, [log.write, reader])
+
+        tree, last_tick = Tree(keeper.pid), self.started
+        while report_pipe in selector.get_map():
+            pump(selector, TICK_SECONDS / 2)
+            if not keeper.stdin.closed and (elapsed := time.monotonic() - last_tick) >= TICK_SECONDS:
+                last_tick += elapsed
+                kernel_log.catch_up()
+                if ending := self.reason_to_end(tree, elapsed, stop):
+                    self.outcome.ending = ending
+                    if ending != "stopped":
+                        tree.take_stacks(self.folder / LOG_FILES["stacks"])
+                    if ending == "memory" and self.devices[0].kind.on_host:
+                        tree.kill()  # no time to grow further, and no driver to shut down
+                    keeper.stdin.close()
+        for _ in range(32):  # more than pipes hold, but an unkillable process cannot keep us here
+            if not pump(selector, 0):
+                break
+        kernel_log.catch_up()
+        self.outcome.kernel_log_state, self.outcome.pids = kernel_log.state, sorted(tree.pids)
+        self.read_report(report.decode(errors="replace"), tree, stop)
+
+    def start_keeper(self, scratch: Path, cleanup: ExitStack) -> tuple["subprocess.Popen[bytes]", int]:
+        env = {"CACHEDB": str(scratch / "cache.db")} | self.launch.environment()
+        env |= {"HCQFUZZ_EVENTS": str(scratch / "events"), "HCQFUZZ_FOLDER": str(self.folder)}
+        if self.plan.replay is not None:
+            env["HCQFUZZ_REPLAY"] = str(self.folder / REPLAY_FILE)
+        report, keepers_end = os.pipe()
+        cleanup.callback(os.close, report)
+        try:
+            keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", KEEPER, str(keepers_end), *self.launch.command],
+                env=env,
+                cwd=self.launch.workdir,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[keepers_end],
+                start_new_session=True,
+            )
+        finally:
+            os.close(keepers_end)
+        return cleanup.enter_context(keeper), report
+
+    def count_output(self, data: bytes) -> None:
+        self.output_bytes += len(data)
+
+    def reason_to_end(self, tree: Tree, elapsed: float, stop: threading.Event) -> Ending | None:
+        tree.refresh()
+        memory, age = tree.memory(self.plan.memory_limit), time.monotonic() - self.started
+        self.outcome.peak_memory = max(self.outcome.peak_memory, memory)
+        if age >= self.next_reading:
+            self.next_reading = age + SENSOR_SECONDS
+            self.read_sensors()
+        # Once a command sends events, its output no longer counts: a hung run may well keep printing.
+        progress = (self.events.count, 0 if self.events.count else self.output_bytes)
+        given = tree.time_given(elapsed)
+        self.stalled_seconds = self.stalled_seconds + given if progress == self.progress_seen else 0.0
+        self.progress_seen = progress
+        if stop.is_set():
+            return "stopped"
+        if memory > self.plan.memory_limit:
+            return "memory"
+        if self.plan.stall_seconds and self.stalled_seconds >= self.plan.stall_seconds:
+            return "stall"
+        return "timeout" if age >= self.plan.timeout else None
+
+    def read_sensors(self) -> None:
+        for device in self.devices:
+            for sensor, value in device.kind.read(device.card)._asdict().items():
+                if value is not None:
+                    highest = self.outcome.readings.setdefault(device.id, {})
+                    highest[sensor] = max(value, highest.get(sensor, 0.0))
+
+    def read_report(self, report: str, tree: Tree, stop: threading.Event) -> None:
+        outcome = self.outcome
+        match report.split():
+            case ["exit", status, survivors]:
+                outcome.status, outcome.survivors = int(status), survivors == "1"
+                if stop.is_set() and outcome.ending == "exit" and outcome.status in (-1, -2, -15):
+                    outcome.ending = "stopped"  # the signal that stops us was sent to the run as well
+            case ["error", *words]:
+                outcome.ending, outcome.problem = "set-up", " ".join(words)
+            case _:
+                tree.kill()
+                outcome.ending, outcome.problem = "stopped", "the process that kept the run was killed"
+
+
+def pump(selector: selectors.BaseSelector, timeout: float) -> bool:
+    """Hands what each pipe has to its readers. False if none had anything."""
+    ready = selector.select(timeout)
+    for key, _ in ready:
+        readers: list[Callable[[bytes], object]] = key.data
+        if data := os.read(key.fd, PIPE_BYTES):
+            for reader in readers:
+                reader(data)
+        else:
+            selector.unregister(key.fd)
+    return bool(ready)

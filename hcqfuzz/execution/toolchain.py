@@ -1,0 +1,92 @@
+"""The tinygrad, compiler and machine that a plan is bound to at launch."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..errors import UserError
+from ..paths import SHIPPED
+
+# The only settings of the shell that can change what a run computes. They are stored with the run.
+TOOL_SETTINGS = ("CC", "LD_LIBRARY_PATH", "CUDA_PATH", "ROCM_PATH", "LLVM_PATH", "OPENBLAS_CORETYPE")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    tinygrad: str  # the folder that holds the package
+    own_tinygrad: bool  # the one installed with hcqfuzz
+    version: str
+    commit: str | None
+    source_hash: str
+    compiler: str
+    tool_settings: dict[str, str]
+    workdir: str
+    host: str = platform.node()
+    kernel: str = f"{platform.system()} {platform.release()} {platform.machine()}"
+    python: str = platform.python_version()
+
+
+def package_folder(name: str) -> Path:
+    spec = find_spec(name)  # finds it without importing it
+    if spec is None or spec.origin is None:
+        raise UserError(f"{name} is not installed for {sys.executable}")
+    return Path(spec.origin).parent
+
+
+def compiler_settings(tool_settings: Mapping[str, str]) -> dict[str, str]:
+    if "CC" in tool_settings:
+        return {}
+    return {"CC": str(SHIPPED / "examples/mlperf/zig-cc"), "ZIG": str(package_folder("ziglang") / "zig")}
+
+
+def first_line(command: list[str], env: Mapping[str, str] | None = None) -> str | None:
+    if not shutil.which(command[0]):
+        return None
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    return done.stdout.partition("\n")[0] if done.returncode == 0 else None
+
+
+def source_hash(root: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted((root / "tinygrad").rglob("*.py")):
+        digest.update(str(path.relative_to(root)).encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:16]
+
+
+def tinygrad_version(root: Path) -> str:
+    if (project := root / "pyproject.toml").is_file():
+        match = re.search(r'^version\s*=\s*"(.+)"', project.read_text(errors="replace"), re.MULTILINE)
+    else:
+        match = re.search(r"tinygrad-([^-]+)\.dist-info", " ".join(p.name for p in root.glob("tinygrad-*.dist-info")))
+    return match[1] if match else "unknown"
+
+
+def find_toolchain(
+    tinygrad: Path | None, tool_settings: Mapping[str, str] | None = None, workdir: Path | None = None
+) -> Toolchain:
+    root = tinygrad.resolve() if tinygrad else package_folder("tinygrad").parent
+    if not (root / "tinygrad" / "__init__.py").is_file():
+        raise UserError(f"{tinygrad} does not hold a tinygrad package")
+    if tool_settings is None:
+        tool_settings = {name: os.environ[name] for name in TOOL_SETTINGS if os.environ.get(name)}
+    env = {**os.environ, **tool_settings, **compiler_settings(tool_settings)}
+    if not shutil.which(env["CC"]):
+        raise UserError(f"CC={env['CC']} is not a program; unset CC to use the bundled clang")
+    return Toolchain(
+        tinygrad=str(root),
+        own_tinygrad=tinygrad is None,
+        version=tinygrad_version(root),
+        commit=first_line(["git", "-C", str(root), "rev-parse", "HEAD"]) if (root / ".git").exists() else None,
+        source_hash=source_hash(root),
+        compiler=first_line([env["CC"], "--version"], env) or env["CC"],
+        tool_settings=dict(tool_settings),
+        workdir=str(workdir or Path.cwd()),
+    )

@@ -1,0 +1,118 @@
+"""The declarative layer: a table of knobs, and how a seed turns them."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..devices.spec import DeviceSpec
+from ..errors import UserError
+
+Value = str | int | float | None  # None leaves the setting out, so that its reader's default holds
+ALL_PLAIN_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a plan depends on besides its spec, device kind and seed."""
+
+    scale: str = "small"
+    cards: int = 1  # how many the plan may use
+    pins: Mapping[str, str] = field(default_factory=dict)
+    plain: bool = False
+    memory_limit: int | None = None
+
+
+class Settings(dict[str, str]):
+    """What a knob's conditions look at: the values so far, the device and the request."""
+
+    def __init__(self, device: DeviceSpec, request: Request) -> None:
+        super().__init__(request.pins)
+        self.device, self.scale, self.cards = device, request.scale, request.cards
+
+    def number(self, name: str, default: int = 0) -> int:
+        try:
+            return int(self.get(name, default))
+        except ValueError:
+            raise UserError(f"{name} must be a whole number, not {self[name]!r}") from None
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    plain: Value | Callable[[Settings], Value]
+    values: Sequence[Value] | Callable[[Settings], Sequence[Value]] = ()
+    when: Callable[[Settings], object] = lambda settings: True  # it leaves its plain value only if this holds
+    weight: float = 1.0  # how much likelier than others it is to be turned; infinite: drawn afresh in every plan
+
+    def plain_value(self, settings: Settings) -> str | None:
+        value = self.plain(settings) if callable(self.plain) else self.plain
+        return None if value is None else str(value)
+
+    def other_values(self, settings: Settings) -> list[str]:
+        values = self.values(settings) if callable(self.values) else self.values
+        return [str(value) for value in values if str(value) != self.plain_value(settings)]
+
+
+class Rule(NamedTuple):
+    """What every plan must satisfy."""
+
+    text: str
+    holds: Callable[[Settings], object]
+
+
+def chance(seed: int, name: str) -> float:
+    """In [0, 1). A hash and not a generator, so that one knob's draw never moves another's."""
+    return int.from_bytes(hashlib.blake2b(f"{seed} {name}".encode(), digest_size=6).digest()) / 2**48
+
+
+class Table:
+    def __init__(self, knobs: Sequence[Knob], rules: Sequence[Rule], device: DeviceSpec, request: Request) -> None:
+        self.knobs, self.rules, self.device, self.request = knobs, rules, device, request
+
+    def resolve(self, turned: Mapping[str, str]) -> tuple[Settings, dict[str, str]]:
+        """All settings, and those that are not plain. A plain value may follow from the knobs above it."""
+        settings = Settings(self.device, self.request)
+        settings.update(turned)
+        changed = dict(settings)
+        for knob in self.knobs:
+            plain = knob.plain_value(settings)
+            if plain is not None and settings.setdefault(knob.name, plain).lower() == plain.lower():
+                changed.pop(knob.name, None)
+        return settings, changed
+
+    def broken_rule(self, settings: Settings) -> str | None:
+        return next((rule.text for rule in self.rules if not rule.holds(settings)), None)
+
+    def allows(self, turned: Mapping[str, str]) -> bool:
+        settings, _ = self.resolve(turned)
+        return not self.broken_rule(settings) and all(k.when(settings) for k in self.knobs if k.name in turned)
+
+    def draw(self, seed: int) -> dict[str, str]:
+        """First how many knobs to turn, then which. Mostly a few, so that one bug does not hide the rest."""
+        free = [knob for knob in self.knobs if knob.values and knob.name not in self.request.pins]
+        turned: dict[str, str] = {}
+        settings = self.resolve(turned)[0]
+
+        def turn(knob: Knob) -> bool:
+            nonlocal settings
+            values = knob.other_values(settings) if knob.when(settings) else []
+            for value in sorted(values, key=lambda value: chance(seed, f"{knob.name}={value}")):
+                if self.allows(turned | {knob.name: value}):
+                    turned[knob.name] = value
+                    settings = self.resolve(turned)[0]
+                    return True
+            return False
+
+        for knob in free:
+            if math.isinf(knob.weight) and chance(seed, knob.name) * (len(knob.other_values(settings)) + 1) >= 1:
+                turn(knob)
+        waiting = [knob for knob in free if math.isfinite(knob.weight)]
+        waiting.sort(key=lambda knob: -(chance(seed, knob.name) ** (1 / knob.weight)))
+        wildness = chance(seed, "how many")
+        for _ in range(0 if wildness < ALL_PLAIN_SHARE else int((len(waiting) + 1) ** wildness**1.5)):
+            # From the top each time: a knob that had to wait for another (RING for GPUS) may be free now.
+            if not any(knob.name not in turned and turn(knob) for knob in waiting):
+                break
+        return turned

@@ -1,0 +1,51 @@
+"""What a spec file subclasses."""
+
+from collections.abc import Mapping, Sequence
+
+from ..devices.spec import DeviceSpec
+from ..errors import UserError
+from .knobs import Knob, Request, Rule, Table
+
+ExecState = tuple[Mapping[str, object] | None, str | Sequence[str], float]
+
+
+class TestSpec:
+    __test__ = False  # not one of pytest's
+
+    weight: float = 1.0  # share of device time
+    stall_seconds: float | None = None  # no progress for this long is a hang
+    in_checkout = False  # run in the folder that --tinygrad names
+    request = Request()  # set before `prepare`
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def runs_on(self, dev: DeviceSpec) -> bool:
+        return True
+
+    def prepare(self, dev: DeviceSpec, seed: int) -> None:
+        """Draws the settings."""
+
+    def get_exec_state(self) -> ExecState:
+        """The settings, the command, and the timeout in seconds."""
+        raise NotImplementedError("it must define get_exec_state")
+
+
+class KnobSpec(TestSpec):
+    """A spec whose settings are drawn from a table. The run's seed is in SEED."""
+
+    knobs: Sequence[Knob] = ()
+    rules: Sequence[Rule] = ()
+    cmd: str | Sequence[str]
+    timeout: float
+
+    def prepare(self, dev: DeviceSpec, seed: int) -> None:
+        table = Table(self.knobs, self.rules, dev, self.request)
+        settings, self.changed = table.resolve({} if self.request.plain else table.draw(seed))
+        if rule := table.broken_rule(settings):
+            shown = " ".join(f"{name}={settings[name]}" for name in rule.split() if name in settings)
+            raise UserError(f"{self.name()} needs that {rule}, but has {shown}")
+        self.env = {"SEED": str(seed), **settings}
+
+    def get_exec_state(self) -> ExecState:
+        return self.env, self.cmd, self.timeout

@@ -1,0 +1,25 @@
+"""The only part of hcqfuzz that knows tinygrad's internals."""
+
+from .actions import random_opts
+from .batch import build_together
+from .hooks import CandidateError, name_interfaces, on_kernel_built, on_work_done, only_candidates, steer, watch_search
+from .kernel import Kernel, Opts, Program, Slot, is_refusal
+from .script import standalone_script
+
+__all__ = [
+    "CandidateError",
+    "Kernel",
+    "Opts",
+    "Program",
+    "Slot",
+    "build_together",
+    "is_refusal",
+    "name_interfaces",
+    "on_kernel_built",
+    "on_work_done",
+    "only_candidates",
+    "random_opts",
+    "standalone_script",
+    "steer",
+    "watch_search",
+]

@@ -1,0 +1,139 @@
+"""Where the probe hooks into tinygrad. If a hook point is gone, its feature is left out with a notice."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ..events import notice
+from .kernel import Kernel, Opts, Program, internal, is_refusal, opts_of
+
+SEARCH = "codegen.opt.search"
+
+
+class CandidateError(Exception):
+    """An error that BEAM would have swallowed. Not a RuntimeError, so that it gets past BEAM."""
+
+
+def wrap(path: str, feature: str, replacement: Callable[..., Any]) -> None:
+    """`replacement` gets the original function, then its arguments."""
+    module_name, _, name = path.rpartition(".")
+    try:
+        module = internal(module_name)
+        original = getattr(module, name)
+    except (ImportError, AttributeError):
+        notice(f"this tinygrad has no {path}, so runs go without {feature}")
+        return
+
+    @functools.wraps(original)  # workers get it pickled, by the original's name
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    setattr(module, name, wrapper)
+
+
+def name_interfaces() -> None:
+    """A command that opens AMD or NV by itself must not fall back to raw PCI and unbind the driver."""
+    helpers = internal("helpers")
+    try:
+        helpers.DEV.value = [*helpers.DEV.value, helpers.Target.parse("KFD+AMD"), helpers.Target.parse("NVK+NV")]
+    except AttributeError:
+        notice("this tinygrad has no list of DEV targets, so only DEV's own interface is named")
+
+
+def on_work_done(report: Callable[[str], None]) -> None:
+    def reporting(doing: str) -> Callable[..., Any]:
+        def call(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            report(doing)
+            return result
+
+        return call
+
+    for path, doing in (
+        ("schedule.get_kernel_graph", "scheduling"),
+        ("schedule.create_schedule", "scheduling"),
+        ("tensor.run_linear", "running kernels"),
+        ("engine.jit.run_linear", "running kernels"),
+    ):
+        wrap(path, f"progress from {doing}", reporting(doing))
+
+
+def on_kernel_built(report: Callable[[str, str], None]) -> None:
+    """With its name and a hash of its machine code. Not for candidates of a search."""
+
+    def build(original: Callable[..., Any], ast: Any, *args: Any, **kwargs: Any) -> Any:
+        program = original(ast, *args, **kwargs)
+        if ast.tag is None:
+            report(program.arg.function_name, hashlib.sha256(program.src[-1].arg).hexdigest()[:16])
+        return program
+
+    wrap("codegen.do_to_program", "progress from building kernels", build)
+
+
+def steer(choose: Callable[[Kernel], Any]) -> None:
+    """Lets `choose` optimise each kernel, by returning one of the kernel's `by_…` results."""
+
+    def optimise(original: Callable[..., Any], ast: Any, renderer: Any, *args: Any, **kwargs: Any) -> Any:
+        if ast.tag is not None or ast.arg is None or ast.arg.opts_to_apply is not None:  # written by hand
+            return original(ast, renderer, *args, **kwargs)
+        return choose(Kernel(ast, renderer, original))
+
+    wrap("codegen.apply_opts", "sampling, replaying and checking of kernel optimisations", optimise)
+
+
+def watch_search(on_candidate: Callable[[Opts], None], check: Callable[[Program], None] | None) -> None:
+    """Reports each of BEAM's candidates before it is built and before it runs.
+
+    With `check`, each also goes to that before it is timed, and any error but a refusal is raised.
+    """
+    swallowed: list[Exception] = []
+
+    def build(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            swallowed.append(error)
+            raise
+
+    def try_compile(original: Callable[..., Any], numbered: tuple[int, Any], *args: Any, **kwargs: Any) -> Any:
+        on_candidate(opts := opts_of(numbered[1]))
+        swallowed.clear()
+        result = original(numbered, *args, **kwargs)
+        # BEAM's alarm on slow builds says more about the host's load than about the kernel.
+        if check and swallowed and "TimeoutException" not in repr(swallowed[0]) and not is_refusal(swallowed[0]):
+            raise CandidateError(opts) from swallowed[0]
+        return result
+
+    def time_program(original: Callable[..., Any], built: Any, *args: Any, **kwargs: Any) -> Any:
+        program = Program(built)
+        on_candidate(program.opts)
+        if check:
+            check(program)
+        try:
+            return original(built, *args, **kwargs)
+        except RuntimeError as error:
+            # BEAM gives up on a slow candidate by a short wait timeout.
+            if check and not is_refusal(error) and "Wait timeout" not in str(error):
+                raise CandidateError(program.opts) from error
+            raise
+
+    wrap(f"{SEARCH}.to_program", "reports of errors that BEAM swallows", build)
+    wrap(f"{SEARCH}._try_compile", "progress from building BEAM's candidates", try_compile)
+    wrap(f"{SEARCH}._time_program", "checks of BEAM's candidates", time_program)
+
+
+@contextmanager
+def only_candidates(kernel: Kernel, candidates: Sequence[Opts]) -> Iterator[None]:
+    """Makes BEAM build and time just these, in the way that it did when it met them."""
+    search, waiting = internal(SEARCH), []
+    for opts in candidates:
+        with suppress(kernel.refused):
+            waiting.append(kernel.schedule(opts))
+    rounds, original = iter([dict(enumerate(waiting))]), search.get_kernel_actions
+    search.get_kernel_actions = lambda *args, **kwargs: next(rounds, {})
+    try:
+        yield
+    finally:
+        search.get_kernel_actions = original

@@ -1,0 +1,177 @@
+"""One kernel, just before tinygrad optimises it, and the programs that can be built from it."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
+from typing import Any, NamedTuple
+
+Opts = list[list[Any]]  # [name, axis, argument] for each optimisation, as JSON keeps them
+REFUSALS = re.compile(
+    r"Too many resources|Invalid global/local dims|local size .* bigger than|cannot limit dim"
+    r"|CUDA Error (1|701),|OpenCL Error -5[45]:|too much (shared|local) data|local memory \(\d+\) exceeds"
+)
+
+
+def internal(module: str) -> Any:
+    return import_module(f"tinygrad.{module}")
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether tinygrad or the device properly declined a variant, as too large for it for example."""
+    return type(error).__name__ == "KernelOptError" or bool(REFUSALS.search(str(error)))
+
+
+def opts_of(applied_to: Any) -> Opts:
+    return [[opt.op.name, opt.axis, opt.arg] for opt in applied_to.applied_opts]
+
+
+def as_opt(name: str, axis: int | None, argument: Any) -> Any:
+    opt = internal("codegen.opt")
+    return opt.Opt(opt.OptOps[name], axis, tuple(argument) if isinstance(argument, list) else argument)
+
+
+class Slot(NamedTuple):
+    """One of a kernel's buffers."""
+
+    size: int
+    dtype: str  # float32, bfloat16, uint8, bool ...
+    itemsize: int
+    limit: int | None  # if the kernel uses its values as indices, they are below this
+
+
+class Program:
+    def __init__(self, built: Any, runtime: Any = None) -> None:
+        self.built, self.runtime = built, runtime
+        self.opts = opts_of(built.src[0].arg)
+        self.name: str = built.arg.function_name
+        self.source: str = built.src[2].arg
+        self.outputs: tuple[int, ...] = built.arg.outs
+
+
+class Kernel:
+    def __init__(self, ast: Any, renderer: Any, apply_opts: Callable[..., Any]) -> None:
+        self.ast, self.renderer, self.apply_opts = ast, renderer, apply_opts
+        self.beam: int = ast.arg.beam
+        self.key: str = ast.key.hex()[:16]
+        self.refused: type[Exception] = internal("codegen.opt").KernelOptError
+
+    def by_heuristic(self) -> Any:
+        return self.apply_opts(self.ast, self.renderer, beam=0)
+
+    def by_search(self) -> tuple[Any, Opts]:
+        optimised = self.apply_opts(self.ast, self.renderer, beam=self.beam)
+        return optimised, opts_of(optimised.arg)
+
+    def by_opts(self, opts: Opts) -> Any:
+        return self.schedule(opts).get_optimized_ast(None if self.ast.arg.name == "test" else self.ast.arg.name)
+
+    @cached_property
+    def unoptimised(self) -> Any:
+        scheduler = internal("codegen.opt.postrange").Scheduler(self.ast, self.renderer)
+        scheduler.convert_loop_to_global()
+        return scheduler
+
+    def schedule(self, opts: Opts) -> Any:
+        scheduler = self.unoptimised.copy()
+        for opt in opts:
+            scheduler = scheduler.copy()  # as BEAM does; it renumbers the loops, and so shows in the code
+            scheduler.apply_opt(as_opt(*opt))
+        return scheduler
+
+    @cached_property
+    def name(self) -> str:
+        return str(self.by_opts([]).arg.function_name)
+
+    @cached_property
+    def nodes(self) -> list[Any]:
+        return list(self.ast.toposort())
+
+    @cached_property
+    def parameters(self) -> dict[int, Any]:
+        return {node.arg.slot: node for node in self.nodes if node.op.name == "PARAM" and node.arg.slot >= 0}
+
+    @cached_property
+    def slots(self) -> dict[int, Slot]:
+        limits: dict[Any, int] = {}
+        for node in self.nodes:
+            if node.op.name in ("CMPLT", "CMPNE"):
+                for side, (value, other) in enumerate([node.src, node.src[::-1]]):
+                    loaded = value.src[0] if value.op.name == "CAST" else value
+                    if loaded.op.name == "INDEX" and 0 <= other.vmax < 1 << 24:
+                        # index < n, index != loop counter, or n < flag
+                        limit = int(other.vmax) + (1 if node.op.name == "CMPNE" else 2 * side)
+                        if limit > 1:
+                            limits[loaded.src[0]] = min(limit, limits.get(loaded.src[0], limit))
+        return {
+            slot: Slot(node.max_numel(), dtype_name(node.dtype), node.dtype.itemsize, limits.get(node))
+            for slot, node in sorted(self.parameters.items())
+        }
+
+    @property
+    def float_types(self) -> set[str]:
+        return {name for node in self.nodes if "float" in (name := dtype_name(node.dtype))}
+
+    @property
+    def sums(self) -> list[tuple[int, str]]:
+        """The length and the type of each reduction."""
+        reductions = [node for node in self.nodes if node.op.name == "REDUCE"]
+        return [(math.prod(int(loop.vmax) + 1 for loop in n.src[1:]), dtype_name(n.dtype)) for n in reductions]
+
+    @property
+    def variables(self) -> dict[str, int]:
+        return {"_device_num": 0} | {v.expr: int(v.vmin + v.vmax) // 2 for v in self.ast.variables()}
+
+    @cached_property
+    def device(self) -> Any:
+        # Not the renderer's: an emulated device's renderer names the real one.
+        devices = internal("device").Device
+        with internal("helpers").Context(ALLOW_DEVICE_USAGE=1):
+            return devices[devices.DEFAULT]
+
+    @property
+    def can_run(self) -> bool:
+        return type(self.device.renderer) is type(self.renderer) and hasattr(self.device.allocator, "_offset")
+
+    @property
+    def runs_in_process(self) -> bool:
+        return str(self.device.device) == "CPU"
+
+    def build(self, opts: Opts, name: str = "variant") -> Program:
+        ast = self.schedule(opts).get_optimized_ast(name)
+        return Program(internal("codegen").do_to_program(ast, self.renderer))
+
+    def allocate(self, size: int, offsets: dict[int, int]) -> Callable[[Program, memoryview], None]:
+        """One buffer that holds every slot. Returns a function that runs a program on a copy of it, in place."""
+        device, tinygrad = self.device, internal("device")
+        with internal("helpers").Context(ALLOW_DEVICE_USAGE=1):
+            whole = tinygrad.Buffer(
+                device.device, size, internal("dtype").dtypes.uint8, options=tinygrad.BufferSpec(nolru=True)
+            )
+            whole.allocate()
+            views = {s: whole.view(n.max_numel(), n.dtype, offsets[s]).allocate() for s, n in self.parameters.items()}
+        values = self.variables
+
+        def run(program: Program, memory: memoryview) -> None:
+            info = program.built.arg
+            program.runtime = program.runtime or device.runtime(program.built.to_elf())
+            global_size, local_size = info.launch_dims(values)
+            device.allocator._copyin(whole._buf, memory)
+            buffers = [views[slot]._buf for slot in info.globals]
+            program.runtime(
+                *buffers, global_size=global_size, local_size=local_size or (1, 1, 1), vals=info.vals(values), wait=True
+            )
+            device.allocator._copyout(memory, whole._buf)
+
+        return run
+
+
+def dtype_name(dtype: Any) -> str:
+    dtypes = internal("dtype").dtypes
+    for name in ("bool", "bfloat16", "float16", "float32", "float64"):
+        if dtype == getattr(dtypes, name):
+            return name
+    if dtype in dtypes.ints:
+        return f"{'uint' if dtypes.is_unsigned(dtype) else 'int'}{8 * dtype.itemsize}"
+    return "other"

@@ -1,0 +1,61 @@
+"""Writes a script that shows a kernel's failure with nothing but tinygrad."""
+
+from .kernel import Kernel, Opts, as_opt, internal
+
+TEMPLATE = '''\
+"""Runs one kernel with and without optimisations. Exits 0 if the two agree."""
+import math, random
+from tinygrad import Device, Tensor, dtypes
+from tinygrad.codegen import to_program
+from tinygrad.codegen.opt import Opt, OptOps
+from tinygrad.codegen.opt.postrange import Scheduler
+from tinygrad.dtype import *
+from tinygrad.engine.realize import time_call
+from tinygrad.uop.ops import *
+
+{ast}
+OPTS = {opts}
+BUFFERS = {buffers}  # slot: (size, type, upper limit of whole numbers)
+SIGNS, SCALE, TOLERANCE, GUARD = {signs}, {scale}, {tolerance:.3g}, 1024
+
+def run(opts):
+  scheduler = Scheduler(ast.replace(arg=KernelInfo()), Device.default.renderer)
+  scheduler.convert_loop_to_global()
+  for opt in opts: (scheduler := scheduler.copy()).apply_opt(opt)
+  program = to_program(scheduler.get_optimized_ast(), Device.default.renderer)
+  random.seed(0)
+  tensors, views = [], []
+  for size, dtype, limit in (BUFFERS.get(slot, (1, dtypes.int, 1)) for slot in range(max(BUFFERS) + 1)):
+    if limit is None: values = [random.choice(SIGNS) * SCALE * random.uniform(0.5, 1.5) for _ in range(size)]
+    else: values = [random.randrange(limit) for _ in range(size)]
+    guard = [math.nan if limit is None else 1] * GUARD
+    tensors.append(Tensor(guard + values + guard, dtype=dtype).contiguous().realize())
+    views.append(UOp.from_buffer(tensors[-1].uop.buffer.view(size, dtype, GUARD * dtype.itemsize).ensure_allocated()))
+  next(time_call(program.call(*views), {variables}))
+  return [(t.float() if t.is_floating_point() else t).tolist() for t in tensors]
+
+for slot, (wanted, got) in enumerate(zip(run([]), run(OPTS))):
+  inside = range(GUARD, len(wanted) - GUARD)
+  sizes = sorted(abs(wanted[i]) for i in inside if math.isfinite(wanted[i])) or [0]
+  for i, (a, b) in enumerate(zip(wanted, got)):
+    if i not in inside: assert a == b or (a != a and b != b), f"buffer {{slot}} written out of bounds: {{i - GUARD}}"
+    elif math.isfinite(a):
+      allowed = TOLERANCE * (abs(a) + sizes[len(sizes) * 9 // 10]) if isinstance(a, float) else 0
+      assert abs(a - b) <= allowed, f"buffer {{slot}}[{{i - GUARD}}] is {{b}}, unoptimised {{a}}"
+print("the two agree")
+'''
+
+
+def standalone_script(
+    kernel: Kernel, opts: Opts, limits: dict[int, int | None], signed: bool, scale: float, tolerance: float
+) -> str:
+    buffers = {slot: (node.max_numel(), node.dtype, limits[slot]) for slot, node in sorted(kernel.parameters.items())}
+    return TEMPLATE.format(
+        ast=internal("uop.render").pyrender(kernel.ast.replace(arg=None)),
+        opts=[as_opt(*opt) for opt in opts],
+        buffers=buffers,
+        signs=[-1, 1] if signed else [1],
+        scale=scale,
+        tolerance=tolerance,
+        variables=kernel.variables,
+    )

@@ -1,0 +1,108 @@
+"""Checks a kernel's variants, and turns a failing one into a report that ends the run."""
+
+import math
+import os
+import random
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from .adapter import Kernel, Opts, Program, build_together, is_refusal, random_opts
+from .bench import Bench, Problem, is_checkable
+from .events import announce, emit
+from .isolation import isolated
+from .shrink import culprit, shrink
+
+MOST_OPTS = 4
+BATCH = 24
+USUAL_NODES = 40
+
+
+def examiner_for(kernel: Kernel) -> "Examiner | None":
+    """None for a kernel that cannot be checked here."""
+    try:
+        return Examiner(kernel) if is_checkable(kernel) else None
+    except Exception as error:
+        if is_refusal(error):  # unoptimised, it is too large to launch
+            return None
+        raise
+
+
+class Examiner:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        announce([])
+        self.bench = Bench(kernel)
+        started = time.perf_counter()
+        self.bench.run(self.bench.baseline, self.bench.cases[0].memory)
+        self.patience = 5 + 1000 * (time.perf_counter() - started)
+
+    def problem(self, programs: Sequence[Program]) -> Problem | None:
+        def check() -> Problem | None:
+            for program in programs:
+                announce(program.opts)
+                if found := self.bench.problem(program):
+                    return found
+            return None
+
+        return isolated(check, self.patience) if self.kernel.runs_in_process else check()
+
+    def attempt(self, opts: Opts) -> Problem | Exception | None:
+        """Builds and checks one variant on its own, the way tinygrad would build it."""
+        announce(opts)
+        try:
+            return self.problem([self.kernel.build(opts)])
+        except Exception as error:
+            return None if is_refusal(error) else error
+
+    def examine(self, opts: Opts) -> None:
+        """Returns only if the variant is sound."""
+        if (found := self.attempt(opts)) is None:
+            return
+        shortest = shrink(opts, lambda shorter: type(self.attempt(shorter)) is type(found))
+        found = self.attempt(shortest) or found
+        self.keep_evidence(shortest, built=isinstance(found, Problem))
+        if isinstance(found, Exception):
+            raise found  # its own message is its symptom
+        sequence = " ".join(f"{name}({axis}, {argument})" for name, axis, argument in shortest) or "no optimisation"
+        name = culprit(shortest)
+        title = f"a kernel {found.what} " + (f"after {name}" if name else "unoptimised")
+        # However it shows, and in whichever kernel, one faulty optimisation is one bug.
+        signature = f"optimisation: {name}" if name else f"{found.verdict}: {title}"
+        emit("failure", verdict=found.verdict, title=title, signature=signature, detail=found.evidence, opts=shortest)
+        raise SystemExit(f"{found.verdict}: {title}: kernel {self.kernel.name} with {sequence}: {found.evidence}")
+
+    def keep_evidence(self, opts: Opts, built: bool) -> None:
+        if folder := os.environ.get("HCQFUZZ_FOLDER"):
+            Path(folder, "kernel.py").write_text(self.bench.script(opts))
+            if built:
+                Path(folder, "kernel-source.txt").write_text(self.kernel.build(opts).source)
+
+    def check_candidate(self, program: Program) -> None:
+        try:
+            sound = self.problem([program]) is None
+        except Exception:
+            sound = False
+        if not sound:
+            self.examine(program.opts)
+        emit("checks", counts={"candidates": 1})
+
+    def fuzz(self, rng: random.Random, usual_count: int) -> None:
+        """Checks `usual_count` variants of a kernel of usual size: more of a small one, fewer of a large one."""
+        count = math.ceil(usual_count * USUAL_NODES / max(len(self.kernel.nodes), USUAL_NODES / 2))
+        drawn: dict[str, Opts] = {}
+        for _ in range(2 * count):
+            if len(drawn) < count and (opts := random_opts(self.kernel, rng, MOST_OPTS)):
+                drawn[repr(opts)] = opts
+        variants, sources = list(drawn.values()), {self.bench.baseline.source}
+        for start in range(0, len(variants), BATCH):
+            batch, known = variants[start : start + BATCH], len(sources)
+            try:
+                programs = build_together(self.kernel, batch, announce)
+                sources.update(program.source.replace(program.name, "variant") for program in programs)
+                sound = self.problem(programs) is None
+            except Exception:
+                sound = False
+            for opts in [] if sound else batch:
+                self.examine(opts)
+            emit("checks", counts={"variants": len(sources) - known})

@@ -1,0 +1,114 @@
+"""Takes a plan through all the stages: cards, execution, triage, store."""
+
+import json
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from .devices.leases import Unavailable, lease
+from .devices.spec import Device
+from .execution.kernel_log import KMSG
+from .execution.launch import REPLAY_FILE, Launch, bind, shell_script
+from .execution.supervisor import Supervisor
+from .execution.toolchain import Toolchain
+from .planning.plan import Plan
+from .store.database import Database
+from .store.holds import holds
+from .store.results import finish_run
+from .store.runs import Run, begin_run, get_run, run_folder
+from .triage.rules import triage
+from .units import show_size
+
+T = TypeVar("T")
+LEAST_FREE_BYTES = 64 << 20  # room for the capped logs and caches of the runs under way
+FULL_DISK_POLL_SECONDS = 1
+
+
+class Listener:
+    """Hears what happens, from any thread."""
+
+    def finished(self, run: Run, new_bug: bool) -> None:
+        pass
+
+    def notice(self, text: str) -> None:
+        pass
+
+
+@dataclass
+class Runner:
+    db: Database
+    daemon: int
+    toolchain: Toolchain
+    devices: Sequence[Device]
+    listener: Listener = field(default_factory=Listener)
+    kernel_log: Path = KMSG
+    stop: threading.Event = field(default_factory=threading.Event)
+    active: dict[int, Supervisor] = field(default_factory=dict)
+    paused: str = ""  # why
+    noticed: set[str] = field(default_factory=set)
+
+    def usable(self, backend: str) -> list[Device]:
+        held = holds(self.db)
+        return [device for device in self.devices if device.kind.name() == backend and device.key not in held]
+
+    def lease(self, plan: Plan, avoid: Sequence[str] = ()) -> AbstractContextManager[list[Device]]:
+        return lease(lambda: [d for d in self.usable(plan.backend) if d.id not in avoid], plan.cards, self.stop)
+
+    def run(self, plan: Plan, devices: Sequence[Device], purpose: str) -> tuple[Run, bool]:
+        """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
+        ids, launch = [device.id for device in devices], bind(plan, devices, self.toolchain)
+        number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, self.toolchain))
+        folder = run_folder(self.db, number)
+        self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
+        self.active[number] = Supervisor(plan, launch, devices, folder)
+        try:
+            outcome = self.active[number].execute(self.stop, self.kernel_log)
+        finally:
+            del self.active[number]
+        found = triage(outcome)
+        cards = {d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver} for d in devices}
+        new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards), least_free=0)
+        for text in outcome.reported.notices:
+            self.notice_once(text)
+        run = get_run(self.db, number)
+        self.listener.finished(run, new_bug)
+        return run, new_bug
+
+    def notice_once(self, text: str) -> None:
+        if text not in self.noticed and len(self.noticed) < 1000:
+            self.noticed.add(text)
+            self.listener.notice(text)
+
+    def with_room(self, write: Callable[[], T], least_free: int = LEAST_FREE_BYTES) -> T:
+        """Waits for as long as the disk is too full for `write`, which must be safe to repeat."""
+        while True:
+            if shutil.disk_usage(self.db.folder).free >= least_free:
+                try:
+                    result = write()
+                except (OSError, sqlite3.OperationalError):
+                    if shutil.disk_usage(self.db.folder).free >= LEAST_FREE_BYTES:
+                        raise
+                else:
+                    if self.paused and least_free:
+                        self.paused = ""
+                        self.listener.notice("the disk has room again")
+                    return result
+            if not self.paused:
+                self.paused = f"paused: less than {show_size(LEAST_FREE_BYTES)} is free on the disk of {self.db.folder}"
+                self.listener.notice(self.paused)
+            if self.stop.wait(FULL_DISK_POLL_SECONDS):
+                raise Unavailable
+
+
+def write_folder(folder: Path, plan: Plan, launch: Launch, on_host: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "plan.json").write_text(json.dumps(asdict(plan), indent=1))
+    (folder / "repro.sh").write_text(shell_script(plan, launch, on_host), errors="surrogateescape")
+    (folder / "repro.sh").chmod(0o755)
+    if plan.replay is not None:
+        (folder / REPLAY_FILE).write_text(json.dumps(plan.replay))

@@ -1,0 +1,144 @@
+"""The fuzz loop: a worker for each device, each taking one plan after another."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ..devices.leases import Unavailable
+from ..devices.spec import DeviceSpec
+from ..errors import UserError
+from ..investigate.attempts import plan_to_repeat
+from ..planning.knobs import Request, chance
+from ..planning.plan import Plan, make_plan
+from ..planning.spec import TestSpec
+from ..runner import Runner
+from ..store.daemons import heartbeat
+from ..store.retention import fit_budget
+from ..store.runs import Run
+from ..units import show_duration, show_size
+from .blame import blame
+from .health import Health
+from .picker import Picker, Share
+
+IDLE_SECONDS = 0.5
+HEARTBEAT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Campaign:
+    specs: Sequence[type[TestSpec]]
+    requests: dict[DeviceSpec, Request]  # for each kind of device in use
+    seed: int
+    jobs: int
+    runs: int | None
+    seconds: float | None
+    repeat_share: float
+    disk_budget: int
+    reset_command: str | None
+
+    def specs_for(self, kind: DeviceSpec) -> list[type[TestSpec]]:
+        return [spec for spec in self.specs if spec().runs_on(kind)]
+
+
+class Daemon:
+    def __init__(self, campaign: Campaign, runner: Runner) -> None:
+        self.campaign, self.runner = campaign, runner
+        self.picker = Picker(campaign.specs, campaign.seed)
+        self.health = Health(runner, campaign.reset_command)
+        self.job_slots = threading.Semaphore(campaign.jobs)
+        self.run_slots = None if campaign.runs is None else threading.Semaphore(campaign.runs)
+        self.last_problem = ""
+
+    def run(self) -> None:
+        campaign, runner = self.campaign, self.runner
+        kinds = [k for k in campaign.requests for _ in [d for d in runner.devices if d.kind is k][: campaign.jobs]]
+        started, next_beat = time.monotonic(), 0.0
+        with ThreadPoolExecutor(len(kinds)) as threads:
+            workers = {threads.submit(self.work, kind) for kind in kinds}
+            try:
+                while workers:
+                    if time.monotonic() >= next_beat:
+                        next_beat = time.monotonic() + HEARTBEAT_SECONDS
+                        self.keep_house()
+                    done, workers = wait(workers, 0.1, FIRST_EXCEPTION)
+                    for worker in done:
+                        worker.result()
+                    if campaign.seconds is not None and time.monotonic() - started >= campaign.seconds:
+                        runner.stop.set()
+            finally:
+                runner.stop.set()
+        self.keep_house()
+
+    def keep_house(self) -> None:
+        runner, budget = self.runner, self.campaign.disk_budget
+        with suppress(sqlite3.OperationalError):  # on a full disk; the workers say so
+            heartbeat(runner.db, runner.daemon, runner.paused)
+            if not fit_budget(runner.db, budget):
+                runner.notice_once(
+                    f"each bug's first and fastest run alone exceed the disk budget of {show_size(budget)}"
+                )
+
+    def work(self, kind: DeviceSpec) -> None:
+        runner, specs = self.runner, self.campaign.specs_for(kind)
+        own_devices = [device for device in runner.devices if device.kind is kind]
+        while not runner.stop.is_set():
+            with self.job_slots:
+                if self.run_slots and not self.run_slots.acquire(blocking=False):
+                    return
+                self.health.retest(own_devices)
+                ran = self.fuzz_once(kind, specs)
+            if not ran:
+                if self.run_slots:
+                    self.run_slots.release()
+                    if self.picker.hopeless():  # or the runs that were asked for would take days of back-off
+                        raise UserError(f"every run ends in a set-up error: {self.last_problem}")
+                runner.stop.wait(IDLE_SECONDS)
+            elif len(self.campaign.requests) > 1:
+                time.sleep(0.001)  # let a worker of another kind take the job slot
+
+    def fuzz_once(self, kind: DeviceSpec, specs: Sequence[type[TestSpec]]) -> bool:
+        usable = self.runner.usable(kind.name())
+        if not usable:
+            self.runner.notice_once(f"waiting: every {kind.name()} device is drained or quarantined")
+        if not usable or (picked := self.picker.pick(specs)) is None:
+            return False
+        share, seed = picked
+        try:
+            plan = make_plan(share.spec, kind, seed, replace(self.campaign.requests[kind], cards=len(usable)))
+        except UserError as error:
+            self.runner.listener.notice(str(error))
+            self.note(share, str(error))
+            return False
+        return self.run_and_follow_up(plan, share)
+
+    def run_and_follow_up(self, plan: Plan, share: Share) -> bool:
+        runner, run = self.runner, None
+        try:
+            with runner.lease(plan) as devices, self.picker.charged(share, len(devices)):
+                run, new_bug = runner.run(plan, devices, "fuzz")
+                self.note(share, run.title if run.verdict == "setup-error" else None)
+                if self.should_repeat(run):
+                    again = replace(plan_to_repeat(run), expected_digest=run.facts["digest"])
+                    run, new_bug = runner.run(again, devices, "repeat")
+                # A card that has gone away gives only set-up errors, and gives them fast.
+                broken = self.health.broken(devices) if run.bug or run.verdict == "setup-error" else []
+            if run.bug and (new_bug or broken) and not devices[0].kind.on_host:
+                blame(runner, self.health, run, broken)
+        except Unavailable:
+            if run is None and not runner.stop.is_set():
+                runner.notice_once(f"waiting: other people's processes are using {plan.backend} cards")
+        return run is not None
+
+    def should_repeat(self, run: Run) -> bool:
+        repeatable = run.verdict == "pass" and run.facts.get("repeatable") and not self.runner.stop.is_set()
+        return bool(repeatable) and chance(run.plan.seed, "repeat") < self.campaign.repeat_share
+
+    def note(self, share: Share, problem: str | None) -> None:
+        self.last_problem = problem or self.last_problem
+        if seconds := self.picker.note(share, problem is not None):
+            rest = f"{share.spec.__name__} rests for {show_duration(seconds)}"
+            self.runner.listener.notice(f"{rest} after {share.strikes} set-up errors in a row")

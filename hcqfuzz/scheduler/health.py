@@ -1,0 +1,64 @@
+"""Tests cards with a known answer, and keeps those that fail away from runs."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..devices.leases import Unavailable, lease
+from ..devices.spec import Device
+from ..planning.knobs import Request
+from ..planning.plan import make_plan
+from ..planning.spec import ExecState, TestSpec
+from ..runner import Runner
+from ..store.holds import claim_retest, hold, holds, release
+
+
+class KnownAnswer(TestSpec):
+    stall_seconds = 40  # above tinygrad's own 30 s, whose message says more
+
+    def get_exec_state(self) -> ExecState:
+        return {"PARALLEL": 0}, ["python3", "-P", "{package}/devices/known_answer.py"], 120
+
+
+class Health:
+    def __init__(self, runner: Runner, reset_command: str | None) -> None:
+        self.runner, self.reset_command = runner, reset_command
+
+    def test(self, device: Device) -> bool:
+        """The caller holds the card."""
+        run, _ = self.runner.run(make_plan(KnownAnswer, device.kind, 0, Request()), [device], "health")
+        if run.verdict == "interrupted":
+            raise Unavailable
+        if run.verdict != "pass":
+            reason = f"failed its known-answer test in {run.id}: {run.title}"
+            hold(self.runner.db, device, "quarantined", reason)
+            self.runner.listener.notice(f"{device.id} is quarantined: it {reason}")
+        return run.verdict == "pass"
+
+    def broken(self, devices: Sequence[Device]) -> list[Device]:
+        return [device for device in devices if not device.kind.on_host and not self.test(device)]
+
+    def retest(self, devices: Sequence[Device]) -> None:
+        """Gives each quarantined card whose time has come another chance."""
+        db = self.runner.db
+        held = holds(db)
+        for device in devices:
+            if device.key in held and held[device.key]["state"] == "quarantined" and claim_retest(db, device):
+                with suppress(Unavailable), lease(lambda d=device: [d], 1, self.runner.stop):  # type: ignore[misc]
+                    self.reset(device)
+                    if self.test(device) and release(db, device, "quarantined"):
+                        self.runner.listener.notice(f"{device.id} passed its known-answer test and is back in use")
+
+    def reset(self, device: Device) -> None:
+        if not self.reset_command:
+            return
+        command = shlex.split(self.reset_command)
+        env = {"HCQFUZZ_DEVICE": device.id, "HCQFUZZ_INDEX": device.card.index, "HCQFUZZ_PCI": device.card.pci}
+
+        class ResetCommand(TestSpec):  # a run like any other, so that it is timed, logged and cleaned up after
+            def get_exec_state(self) -> ExecState:
+                return env, command, 300
+
+        run, _ = self.runner.run(make_plan(ResetCommand, device.kind, 0, Request()), [device], "health")
+        if run.verdict != "pass":
+            self.runner.listener.notice(f"the reset command failed on {device.id} in {run.id}: {run.title}")

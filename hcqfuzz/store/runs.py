@@ -1,0 +1,108 @@
+"""Runs: their rows and their folders."""
+
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from ..execution.toolchain import Toolchain
+from ..planning.plan import Plan
+from .database import Database
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int
+    purpose: str  # fuzz, or the follow-up that it was
+    host: str
+    devices: list[str]
+    started: float
+    seconds: float
+    verdict: str | None  # None while it runs
+    title: str
+    signature: str
+    detail: str
+    device: str | None
+    bug: int | None
+    folder: Path | None
+    facts: dict[str, Any]
+    plan: Plan
+
+    @property
+    def id(self) -> str:
+        return f"r{self.number}"
+
+
+def run_folder(db: Database, number: int) -> Path:
+    return db.folder / "logs" / f"r{number}"
+
+
+def as_run(db: Database, row: sqlite3.Row) -> Run:
+    copied = ("purpose", "host", "started", "seconds", "verdict", "title", "signature", "detail", "device", "bug")
+    return Run(
+        number=row["id"],
+        devices=row["devices"].split(),
+        folder=None if row["bytes"] is None else run_folder(db, row["id"]),
+        facts=json.loads(row["facts"]),
+        plan=Plan(**json.loads(row["plan"])),
+        **{name: row[name] for name in copied},
+    )
+
+
+def select_runs(db: Database, condition: str, *values: Any) -> list[Run]:
+    return [as_run(db, row) for row in db.execute(f"SELECT * FROM runs WHERE {condition}", *values)]
+
+
+def get_run(db: Database, number: int) -> Run:
+    if runs := select_runs(db, "id = ?", number):
+        return runs[0]
+    raise UserError(f"{db.folder} has no run r{number}")
+
+
+def parse_id(text: str) -> tuple[str, int]:
+    """('r', number) for a run, ('b', number) for a bug, ('', number) for a seed."""
+    if not (match := re.fullmatch(r"([rb]?)(\d{1,18})", text.strip().lower())):
+        raise UserError(f"{text!r} is not a run id (r12), a bug id (b3) or a seed")
+    return match[1], int(match[2])
+
+
+def run_with_seed(db: Database, seed: int) -> Run:
+    """The first finished run of the one plan that has this seed."""
+    runs = select_runs(
+        db, "seed = ? AND purpose = 'fuzz' ORDER BY coalesce(verdict, 'interrupted') = 'interrupted', id", seed
+    )
+    plans: dict[str, Run] = {}
+    for run in runs:
+        plans.setdefault(json.dumps([run.plan.spec, run.plan.env]), run)
+    if len(plans) > 1:
+        listed = ", ".join(f"{run.id} ({run.plan.spec}, {run.verdict})" for run in list(plans.values())[:20])
+        raise UserError(f"{len(plans)} plans have seed {seed}; name one of their runs: {listed}")
+    if not runs:
+        raise UserError(
+            f"{db.folder} has no run with seed {seed}; for one that never ran, use --spec NAME --seed {seed}"
+        )
+    return runs[0]
+
+
+def toolchain_of(db: Database, run: Run) -> Toolchain:
+    query = "SELECT toolchains.facts FROM runs JOIN toolchains ON toolchains.id = toolchain WHERE runs.id = ?"
+    return Toolchain(**json.loads(db.value(query, run.number)))
+
+
+def begin_run(db: Database, daemon: int, purpose: str, plan: Plan, devices: Sequence[str], toolchain: Toolchain) -> int:
+    """Once this returns, the plan would survive a loss of power."""
+    facts = json.dumps(asdict(toolchain))
+    with db.transaction():
+        db.execute("INSERT OR IGNORE INTO toolchains (facts) VALUES (?)", facts)
+        number: int = db.value(
+            "INSERT INTO runs (daemon, toolchain, purpose, spec, seed, host, devices, started, bytes, plan)"
+            " VALUES (?, (SELECT id FROM toolchains WHERE facts = ?), ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id",
+            *(daemon, facts, purpose, plan.spec, plan.seed, toolchain.host, " ".join(devices), time.time()),
+            json.dumps(asdict(plan)),
+        )
+    return number

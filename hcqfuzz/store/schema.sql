@@ -1,0 +1,74 @@
+CREATE TABLE daemons (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    command TEXT NOT NULL,
+    host TEXT NOT NULL,
+    boot TEXT NOT NULL,
+    pid INTEGER NOT NULL,
+    started REAL NOT NULL,
+    seen REAL NOT NULL,
+    ended REAL,
+    note TEXT NOT NULL DEFAULT ''
+);
+
+CREATE TABLE toolchains (id INTEGER PRIMARY KEY, facts TEXT NOT NULL UNIQUE);
+
+CREATE TABLE bugs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    signature TEXT NOT NULL,
+    verdict TEXT NOT NULL,
+    title TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'open',
+    blame TEXT,   -- 'software' or 'hardware', once another card has been tried
+    suspect TEXT, -- the cards that 'hardware' means
+    merged_into INTEGER REFERENCES bugs
+);
+CREATE INDEX bugs_by_signature ON bugs (signature);
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    daemon INTEGER NOT NULL REFERENCES daemons,
+    toolchain INTEGER NOT NULL REFERENCES toolchains,
+    purpose TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    seed INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    devices TEXT NOT NULL,
+    started REAL NOT NULL,
+    seconds REAL NOT NULL DEFAULT 0,
+    verdict TEXT, -- NULL while it runs
+    title TEXT NOT NULL DEFAULT '',
+    signature TEXT NOT NULL DEFAULT '',
+    device TEXT,
+    bug INTEGER REFERENCES bugs,
+    bytes INTEGER, -- of its folder; NULL when it has none
+    detail TEXT NOT NULL DEFAULT '',
+    facts TEXT NOT NULL DEFAULT '{}',
+    plan TEXT NOT NULL
+);
+CREATE INDEX runs_by_seed ON runs (seed);
+CREATE INDEX runs_by_bug ON runs (bug, devices, purpose, started) WHERE bug IS NOT NULL;
+CREATE INDEX runs_unfinished ON runs (daemon) WHERE verdict IS NULL;
+CREATE INDEX runs_with_folders ON runs (signature, bytes) WHERE bytes IS NOT NULL;
+CREATE INDEX runs_not_tried ON runs (signature) WHERE verdict IN ('setup-error', 'unsupported');
+
+-- Counts of fuzzing runs. They outlive the rows of old passes, and keep `status` quick.
+CREATE TABLE tallies (
+    host TEXT, devices TEXT, spec TEXT, verdict TEXT, runs INTEGER NOT NULL, seconds REAL NOT NULL,
+    PRIMARY KEY (host, devices, spec, verdict)
+) WITHOUT ROWID;
+CREATE TRIGGER tally AFTER UPDATE OF verdict ON runs WHEN new.purpose = 'fuzz' BEGIN
+    UPDATE tallies SET runs = runs - 1, seconds = seconds - old.seconds
+        WHERE (host, devices, spec, verdict) = (old.host, old.devices, old.spec, old.verdict);
+    INSERT INTO tallies VALUES (new.host, new.devices, new.spec, new.verdict, 1, new.seconds)
+        ON CONFLICT DO UPDATE SET runs = runs + 1, seconds = seconds + new.seconds;
+END;
+
+-- Cards that get no runs.
+CREATE TABLE holds (
+    host TEXT, card TEXT,
+    state TEXT, -- 'quarantined' or 'drained'
+    reason TEXT NOT NULL,
+    since REAL NOT NULL,
+    next_test REAL,
+    PRIMARY KEY (host, card, state)
+) WITHOUT ROWID;

@@ -1,0 +1,1 @@
+"""From an outcome to a verdict, with no I/O."""

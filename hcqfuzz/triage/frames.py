@@ -1,0 +1,64 @@
+"""Stack frames, and what they say about where something happened."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+FRAME = re.compile(r'File "([^"]+)", line \S+ in (\S+)|^(\S+\.py):\d+: in (\S+)$')  # Python's form, and pytest's
+HELPER_FILES = {"helpers.py", "contextlib.py", "functools.py", "subprocess.py", "c.py", "<string>"}
+HELPER_FUNCTION = re.compile(r"<(?!module)\w+>|_*(wrapper|inner|check|expect|panic)")
+
+
+class Frame(NamedTuple):
+    path: str
+    function: str
+
+    @property
+    def file(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def ours(self) -> bool:
+        return "/mlperf/bert/" in self.path or "hcqfuzz/probe/" in self.path
+
+    @property
+    def tinygrads(self) -> bool:
+        return not self.ours and "tinygrad/" in self.path.rpartition("-packages/")[2]
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file})"
+
+
+def parse_frame(line: str) -> Frame | None:
+    match = FRAME.search(line)
+    return match and Frame((match[1] or match[3]).replace("\\", "/"), match[2] or match[4])
+
+
+def site(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that says something: tinygrad's if there is one, and not a helper."""
+    telling = [f for f in frames if f.file not in HELPER_FILES and not HELPER_FUNCTION.fullmatch(f.function)]
+    return next((f for f in reversed(telling) if f.tinygrads), telling[-1] if telling else None)
+
+
+def is_our_fault(frames: Sequence[Frame]) -> bool:
+    """Whether the trainer, reference or probe, and not tinygrad, had control."""
+    return next((frame.ours for frame in reversed(frames) if frame.ours or frame.tinygrads), False)
+
+
+def backend(frames: Sequence[Frame]) -> str:
+    names = [match[1].upper() for frame in frames if (match := re.fullmatch(r"ops_(\w+)\.py", frame.file))]
+    return names[-1] if names else ""
+
+
+def activity(frames: Sequence[Frame]) -> str:
+    """What tinygrad was doing, coarsely enough that one cause keeps one name."""
+    for doing, applies in (
+        ("BEAM search", lambda f: f.file == "search.py"),
+        ("device start-up", lambda f: f.function == "__get_canonicalized_item"),
+        ("a graph launch", lambda f: "/graph/" in f.path),
+        ("a copy to the device", lambda f: f.function in ("_copyin", "copyin")),
+        ("a copy between devices", lambda f: f.function == "_transfer"),
+    ):
+        if any(frame.tinygrads and applies(frame) for frame in frames):
+            return doing
+    return ""

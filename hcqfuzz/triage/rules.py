@@ -1,0 +1,224 @@
+"""Weighs all the evidence of a run, the most specific first."""
+
+import re
+import signal
+from dataclasses import replace
+
+from ..execution.outcome import Outcome
+from ..units import show_size
+from . import messages
+from .dumps import fatal_error, hang_site, stuck_frames
+from .frames import Frame, activity, backend, is_our_fault, site
+from .kernel import Fault, find_faults, oom_victims
+from .text import clean_lines, mask
+from .tracebacks import find_chains
+from .verdict import VERDICTS, Verdict, verdict
+
+SIGNAL_NAMES = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Killed": "SIGKILL",
+}
+SHELL_REPORT = re.compile(rf"(?:^|\d+ )({'|'.join(SIGNAL_NAMES)})(?:$| \(core dumped\)|  )")
+UNREPEATABLE = "the same run gave other weights the second time"
+
+
+def triage(outcome: Outcome) -> Verdict:
+    evidence = Evidence(outcome)
+    found = evidence.weigh()
+    if found.is_bug and (suspects := outcome.reported.suspects):
+        variants = "; ".join(f"{s['name']} with {show_opts(s['opts'])}" for s in suspects)
+        found = replace(found, detail=f"{found.detail} (kernel {variants})".lstrip())
+    named = evidence.physical(found.device) if found.device else None
+    only_card = next(iter(outcome.cards)) if outcome.cards and len(outcome.cards) == 1 else None
+    return replace(found, device=named or (only_card if found.is_bug else None))
+
+
+def show_opts(opts: list[list[object]]) -> str:
+    return " ".join(f"{op}({axis}, {arg})" for op, axis, arg in opts) or "no optimisation"
+
+
+class Evidence:
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        stdout, self.stderr = clean_lines(outcome.stdout), clean_lines(outcome.stderr)
+        self.lines = stdout + self.stderr
+        # A log from elsewhere may have the kernel's lines pasted into it.
+        self.kernel = clean_lines(outcome.kernel_log) + (self.lines if outcome.cards is None else [])
+        chains = find_chains(stdout) + find_chains(self.stderr)
+        self.chains = [chain for chain in chains if chain.root.kind != "KeyboardInterrupt"]
+        self.named = list(messages.named_devices(self.lines))
+        self.renderer = re.sub(r"^(\w+)(:[\d,-]+)?\+", "", outcome.target.upper())
+        named_kinds = [name.partition(":")[0] for name, _ in self.named if name[0].isupper()]
+        self.device_kind = self.renderer.partition(":")[0] or next(iter(named_kinds), "")
+
+    def weigh(self) -> Verdict:
+        outcome = self.outcome
+        if outcome.ending == "set-up":
+            return verdict("setup-error", outcome.problem, mask(outcome.problem))
+        if outcome.ending == "host-lost":
+            return verdict("host-lost", "the machine went down during a run")
+        faults = [fault for fault in find_faults(self.kernel) if self.is_our_card(fault.address)]
+        if hardware := next((fault for fault in faults if fault.hardware), None):
+            return kernel_fault(hardware)
+        if outcome.ending == "stopped":  # ending a run in mid-flight makes errors of its own
+            return verdict("interrupted", outcome.problem or "stopped before it ended")
+        return (
+            self.reported_fault()
+            or (kernel_fault(faults[0]) if faults else None)
+            or self.stopped_device()
+            or self.reported_failure()
+            or self.lack_of_memory()
+            or self.no_progress()
+            or self.clean_exit()
+            or self.fatal_signal()
+            or self.exception()
+            or self.bare_status()
+        )
+
+    def is_our_card(self, address: str | None) -> bool:
+        cards = self.outcome.cards
+        return cards is None or any(address in addresses for addresses in cards.values())
+
+    def physical(self, name: str) -> str | None:
+        """The card that the child, which counts its own from 0, or the kernel calls `name`."""
+        cards = self.outcome.cards
+        if cards is None:
+            return name
+        if match := re.fullmatch(r"([A-Z]+)(?::(\d{1,4}))?", name):
+            index = int(match[2] or 0)
+            return list(cards)[index] if index < len(cards) and match[1] == self.device_kind else None
+        owners = [card for card, addresses in cards.items() if name in addresses]
+        return owners[0] if len(owners) == 1 else None  # a switch above several cards names none
+
+    def culprit(self) -> str | None:
+        """A card that waits for a faulted one times out too, so one that reports a fault comes first."""
+        troubled = [(n, line) for n, line in self.named if messages.fault(line) or messages.SYNC_FAILED.search(line)]
+        troubled.sort(key=lambda entry: (not messages.fault(entry[1]), "Wait timeout" in entry[1]))
+        return troubled[0][0] if troubled else None
+
+    def reported_fault(self) -> Verdict | None:
+        raised = [line for chain in self.chains for raised in chain.all for line in raised.lines]
+        if self.outcome.status == 0:  # it handled them, unless a device was still broken at exit
+            raised = []
+        found = next(filter(None, map(messages.fault, raised + [line for _, line in self.named])), None)
+        if found is None and self.outcome.cards is None and self.outcome.status != 0:  # a fragment, pasted
+            found = next((f for line in self.lines if "fault" in line and (f := messages.fault(line))), None)
+        return found and replace(found, device=self.culprit())
+
+    def stopped_device(self) -> Verdict | None:
+        raised = [raised for chain in self.chains for raised in chain.all if self.outcome.status != 0]
+        candidates = [
+            *map(messages.silent_fault, raised),
+            *(messages.wait_timeout(error.message, error, self.device_kind) for error in raised),
+            *(messages.wait_timeout(line, None, self.device_kind) for _, line in self.named),
+        ]
+        found = next(filter(None, candidates), None)
+        if found is None and self.outcome.survivors:
+            found = verdict("device-fault", "a process could not be killed")
+        return found and replace(found, device=self.culprit())
+
+    def reported_failure(self) -> Verdict | None:
+        failure = self.outcome.reported.failure
+        if failure is None or failure["verdict"] not in VERDICTS or failure["verdict"] == "pass":
+            return None
+        found = verdict(failure["verdict"], failure["title"], detail=str(failure.get("detail", "")))
+        return replace(found, signature=str(failure.get("signature", found.signature)))
+
+    def lack_of_memory(self) -> Verdict | None:
+        outcome = self.outcome
+        if outcome.ending == "memory":
+            where = self.where_stuck()
+            title = f"went over its memory cap of {show_size(outcome.memory_limit)}{where}"
+            return verdict("out-of-memory", title, f"memory cap{where}")
+        for pid, program in oom_victims(self.kernel) if outcome.status != 0 else []:
+            unknown_pids = outcome.pids is None and program.startswith("python")
+            if pid in (outcome.pids or []) or (unknown_pids and self.signal_name() in ("SIGKILL", None)):
+                return verdict("out-of-memory", "killed by the kernel for lack of memory")
+        return None
+
+    def where_stuck(self) -> str:
+        place = hang_site(stuck_frames(clean_lines(self.outcome.stacks)))
+        return f" in {place}" if place else ""
+
+    def no_progress(self) -> Verdict | None:
+        outcome = self.outcome
+        if outcome.ending == "timeout":
+            return verdict("timeout", f"{outcome.spec} ran out of time", detail=self.where_stuck().strip())
+        if outcome.ending != "stall" or fatal_error(self.stderr):  # a pool waits for ever for a dead worker
+            return None
+        frames = stuck_frames(clean_lines(outcome.stacks))
+        if is_our_fault(frames) and any("/check/" in frame.path for frame in frames):
+            return verdict("setup-error", f"hcqfuzz's own fault: its checks stalled{self.where_stuck()}")
+        if not any(frame.tinygrads for frame in frames):
+            return verdict("hang", f"{outcome.spec} made no progress{self.where_stuck()}")
+        return verdict("hang", f"no progress{self.where_stuck()}{self.in_kernel(frames)}")
+
+    def in_kernel(self, frames: list[Frame]) -> str:
+        """Inside the runtime every fault has the same stack, so say whose code was running, and what for."""
+        if not any("/runtime/" in frame.path for frame in frames[-3:]):
+            return ""
+        doing = activity(frames)
+        return f" on {self.renderer or backend(frames) or 'the device'}" + (f" during {doing}" if doing else "")
+
+    def clean_exit(self) -> Verdict | None:
+        outcome, reported = self.outcome, self.outcome.reported
+        if outcome.status != 0:
+            return None
+        if outcome.expected_digest and reported.digest and reported.digest != outcome.expected_digest:
+            return verdict("wrong-result", UNREPEATABLE, detail=f"{outcome.expected_digest}, then {reported.digest}")
+        return verdict("pass", f"checked: {', '.join(reported.checks)}" if reported.checks else "exit 0, not checked")
+
+    def signal_name(self) -> str | None:
+        status = self.outcome.status
+        if status is None:
+            reports = (SHELL_REPORT.search(line) for line in self.lines[-20:])
+            return next((SIGNAL_NAMES[match[1]] for match in reports if match), None)
+        number = -status if status < 0 else status - 128  # as a shell passes it on
+        return next((known.name for known in signal.Signals if known == number), None)
+
+    def fatal_signal(self) -> Verdict | None:
+        fatal = fatal_error(self.lines)
+        if fatal is None:
+            return None
+        name, frames = SIGNAL_NAMES.get(fatal[0], mask(fatal[0])), fatal[1]
+        where = f" in {place}" if (place := site(frames)) else ""
+        if frames and frames[-1].file.startswith("ops_") and frames[-1].function == "__call__":
+            where = " in a kernel"
+        return verdict("crash", f"{name}{where}{self.in_kernel(frames)}")
+
+    def exception(self) -> Verdict | None:
+        # Errors at exit come last, but only repeat or follow from the one that ended the run.
+        chains = [chain for chain in self.chains if not chain.ignored]
+        if not chains or (self.outcome.status or 0) < 0:
+            return None
+        chain = chains[-1]
+        return (
+            messages.out_of_memory(chain)
+            or messages.set_up(chain)
+            or messages.compile_error(chain)
+            or messages.exception(chain)
+        )
+
+    def bare_status(self) -> Verdict:
+        outcome = self.outcome
+        who = outcome.spec or "the command"
+        if name := self.signal_name():
+            return verdict("crash", f"{who} died of {name}")
+        if outcome.status is None:
+            return verdict("pass", "no failure found in the log")
+        noise = next((n for n, line in enumerate(self.stderr) if line.startswith("Exception ignored")), None)
+        last = next(reversed(self.stderr[:noise]), "")
+        if outcome.status in (126, 127) or "can't open file" in last or re.search(r"python\S*: No module named", last):
+            return verdict("setup-error", last or f"{who}: command not found", mask(last))
+        if reported := re.fullmatch(r"(wrong-result|non-finite|setup-error|unsupported): (.+?)(?:: (step .*))?", last):
+            return verdict(reported[1], reported[2], detail=reported[3] or "")  # our trainer's, run by hand
+        return verdict("crash", f"{who} exited with {outcome.status}" + (f": {mask(last)}" if last else ""))
+
+
+def kernel_fault(fault: Fault) -> Verdict:
+    return verdict("device-fault", fault.title, device=fault.address, detail=fault.line)

@@ -1,0 +1,55 @@
+"""Takes a log down to what its program wrote, and a message down to what identifies it."""
+
+import re
+
+LONGEST_LINE = 1000
+ESCAPES = re.compile(r"(?:\x1b|\^\[|\u241b)(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
+CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+MOMENT = rf"(?:\d{{4}}-\d\d-\d\d[T ]|(?:\w{{3}} )?\w{{3}} +\d\d? )?{CLOCK}(?: \d{{4}})?"
+PREFIXES = re.compile(
+    "^(?:"
+    + "|".join(
+        [
+            r"\ufeff",
+            rf"[^\t]{{1,200}}\t[^\t]{{1,200}}\t\ufeff?{MOMENT} ?",  # gh run view --log
+            rf"{MOMENT} [\w.-]+ (?:kernel|[\w.@-]+\[\d+\]): ?",  # journalctl, syslog
+            rf"\[{MOMENT}\] ?|{MOMENT} ?",  # CI, dmesg -T
+            r"\[ *\d+\.\d+\] ",  # dmesg
+            r"\d+,\d+,\d+,[^;\s]*;",  # /dev/kmsg
+            r"\[rank\d+\]: ?|\(\w+ pid=\d+[^)]{0,40}\) |[\w.-]+-\d+ +\| ",  # launchers, docker compose
+            r"##\[error\]|> ",
+        ]
+    )
+    + "){1,4}"
+)
+
+
+def clean_lines(log: str) -> list[str]:
+    lines = log.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    # Colour can make a line several times longer than it looks.
+    plain = (ESCAPES.sub("", line[: 4 * LONGEST_LINE])[:LONGEST_LINE] for line in lines if line)
+    return [text for line in plain if (text := PREFIXES.sub("", line).rstrip())]
+
+
+VARYING = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<![\w>])(?:[\w.~+-]*/){2,}[\w.@+-]*", "PATH"),
+        (r"\b[Er](?:_\d+)+(?:n\d+)?\b", "KERNEL"),
+        (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
+        (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
+        (r"\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "N"),
+        # Numbers go, except an error's code and the width in a type's name.
+        (r"((?:Errno|Error|error code|returned) -?\d+|\b(?:b?float|u?int|[fi])(?:8|16|32|64)\b)"
+         r"|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?",
+         lambda match: match[1] or "N"),
+        (r"\bN(?:, ?N)*,?(?=[)\]])", "N"),  # shapes of any rank
+        (r"\b(UOp|Tensor|Buffer)\(.*|<(UOp|Tensor|buf) .*", r"\1\2(…)"),
+    ]
+]  # fmt: skip
+
+
+def mask(message: str) -> str:
+    for pattern, replacement in VARYING:
+        message = pattern.sub(replacement, message)  # type: ignore[call-overload]
+    return message

@@ -1,0 +1,86 @@
+"""Finds Python exceptions in a log, with their chains and groups."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .frames import Frame, parse_frame
+
+GUTTER = re.compile(r"^(?: *[|+](?: |$)|E {1,7}(?=\S))")  # of an exception group, or pytest's
+RAISED = re.compile(r"([A-Za-z_][\w.<>]*)(?::\s?(.*))?")
+LOOKS_RAISED = re.compile(r"(?:FAILED \S+ - )?((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|ExceptionGroup)): (.*)")
+MOST_MESSAGE_LINES = 40
+
+
+@dataclass
+class Raised:
+    kind: str
+    lines: list[str]  # of the message, and whatever was printed right after it
+    frames: list[Frame]  # outermost first
+    caused: bool = False  # raised `from` the one before it
+
+    @property
+    def message(self) -> str:
+        return self.lines[0]
+
+
+@dataclass
+class Chain:
+    """Exceptions that were printed together, oldest first."""
+
+    links: list[Raised] = field(default_factory=list)
+    members: list[Raised] = field(default_factory=list)  # of its groups
+    ignored: bool = False  # by Python, in a finaliser or at exit
+    preamble: list[str] = field(default_factory=list)  # the lines before it, where a compiler's message is
+
+    @property
+    def all(self) -> list[Raised]:
+        return self.links + self.members
+
+    @property
+    def root(self) -> Raised:
+        """The last exception, or the one that it was raised from. A group stands for its first member."""
+        index = len(self.links) - 1
+        while index and self.links[index].caused:
+            index -= 1
+        root = self.links[index]
+        return self.members[0] if root.kind.endswith("Group") and self.members else root
+
+
+def find_chains(lines: Sequence[str]) -> list[Chain]:
+    chains: list[Chain] = []
+    frames: list[Frame] = []
+    last: Raised | None = None
+    link = ""  # how the next exception joins the chain: "cause", "context" or "member"
+    in_traceback = ignored = in_group = False
+    start = 0
+    for number, raw in enumerate(lines):
+        line = GUTTER.sub("", raw)
+        in_group = in_group and raw.lstrip().startswith(("|", "+"))
+        if "Traceback (most recent call last)" in line:
+            in_traceback, frames, last, start = True, [], None, number
+        elif line.startswith(("Exception ignored", "Error in atexit")):
+            ignored = True
+        elif "was the direct cause of the following" in line:
+            link = "cause"
+        elif line.startswith("During handling of the above exception"):
+            link = "context"
+        elif re.fullmatch(r" *\+[-+]+ \d+ -+", raw):
+            link, in_group = "member", True
+        elif frame := parse_frame(line):
+            # Also the start of a traceback whose first line was cut off. A stack dump has no comma.
+            in_traceback |= ", in " in line or ": in " in line
+            if in_traceback:
+                frames.append(frame)
+        elif match := (in_traceback and RAISED.fullmatch(line)) or LOOKS_RAISED.fullmatch(line):
+            if match[1].endswith("RemoteTraceback"):  # only wraps a worker's traceback, which follows
+                continue
+            last = Raised(match[1].rpartition(".")[2], [match[2] or ""], frames, link == "cause")
+            if not link or not chains:
+                before = start if in_traceback else number
+                chains.append(Chain(ignored=ignored, preamble=list(lines[max(0, before - 200) : before])))
+            (chains[-1].members if in_group and chains[-1].links else chains[-1].links).append(last)
+            frames, link, in_traceback, ignored = [], "", False, False
+        elif last and not in_traceback and len(last.lines) < MOST_MESSAGE_LINES:
+            last.lines.append(line)
+    return chains

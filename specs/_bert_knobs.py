@@ -1,0 +1,157 @@
+"""Every setting that the BERT specs turn: Knob(name, plain value, other values, when it matters).
+
+A plain value of None leaves the setting to tinygrad's or the trainer's default.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from hcqfuzz import Knob, Rule, Settings
+
+T = TypeVar("T")
+
+
+def scaled(small: T, gpu: T, lab: T) -> Callable[[Settings], T]:
+    return lambda s: {"small": small, "gpu": gpu, "lab": lab}[s.scale]
+
+
+def gpus(s: Settings) -> int:
+    return max(1, s.number("GPUS", 1))
+
+
+def plain_gpus(s: Settings) -> int:
+    return 6 if s.scale == "lab" else s.cards if s.scale == "gpu" and not on_host(s) else 1
+
+
+def plain_batch(s: Settings) -> int:
+    return math.ceil(scaled(12, 8 * gpus(s), 96)(s) / gpus(s)) * gpus(s)
+
+
+def batches(s: Settings) -> list[int]:
+    return scaled([1, 2, 3, 4, 6, 7, 8, 16, 24], *[[each * gpus(s) for each in (1, 3, 4, 7, 11)]] * 2)(s)
+
+
+def precision(s: Settings) -> str:
+    return s.get("DEFAULT_FLOAT", "FLOAT32").upper()
+
+
+def narrow_float(s: Settings) -> bool:
+    return precision(s) in ("HALF", "BFLOAT16")
+
+
+def beam(s: Settings) -> int:
+    return max(s.number("BEAM"), s.number("JITBEAM"))
+
+
+def beam_stride(s: Settings) -> int | None:
+    """A wider search costs more for each kernel, and a deeper model or more devices have more of them."""
+    return scaled(6 + 10 * beam(s), 4 * beam(s), None)(s) if beam(s) else None
+
+
+def several(s: Settings) -> bool:
+    return gpus(s) > 1
+
+
+def on_host(s: Settings) -> bool:
+    return s.device.on_host
+
+
+def on(*devices: str) -> Callable[[Settings], bool]:
+    return lambda s: s.device.target.rpartition("+")[2].partition(":")[0] in devices
+
+
+def on_gpu(s: Settings) -> bool:
+    return not on("CPU")(s)
+
+
+def jitted(s: Settings) -> bool:
+    return s.number("JIT", 1) > 0
+
+
+KNOBS = [
+    # Devices
+    Knob("DEV", lambda s: s.device.target, lambda s: [f"{s.device.target}:{r}" for r in s.device.renderers], weight=4),
+    Knob("GPUS", plain_gpus, lambda s: [2, 3, 4] if on_host(s) else range(1, s.cards + 1), weight=5),
+    Knob("PARALLEL", scaled(0, 8, 16), [0, 2]),
+    Knob("NUM_CPU_THREADS", 1, [2, 3, 4], when=on("CPU"), weight=2),
+    Knob("THREADS", None, [0], when=lambda s: s.number("NUM_CPU_THREADS") > 1),
+    Knob("HCQ2", None, [1], when=on("CPU")),  # for AMD it is not part of the tinygrad package
+    Knob("AMD_SDMA_BIND", None, [1], when=on("AMD")),
+    Knob("AMD_AQL", None, [1], when=lambda s: on("AMD")(s) and not on_host(s)),
+    # Model and batch
+    Knob("BERT_SIZE", scaled("small", "large", "large")),
+    Knob("BERT_LAYERS", scaled(1, 2, 24), scaled([2], [1, 3, 4], [2, 5, 12])),
+    Knob(
+        "BERT_HIDDEN", scaled(36, 512, 1024), scaled([12, 21, 24, 33, 48, 64], [384, 520, 768], [768, 1008]), weight=2
+    ),
+    Knob("BERT_HEADS", lambda s: math.gcd(s.number("BERT_HIDDEN"), scaled(3, 8, 16)(s)), [1, 2, 4, 6, 7, 12]),
+    Knob("BERT_INTERMEDIATE", scaled(80, 2048, 4096), scaled([17, 45, 64, 128], [1000, 2047], [3072, 4095])),
+    Knob("BERT_VOCAB", scaled(112, 8192, 30522), scaled([31, 64, 127, 256], [4099, 30522], [30528, 32768])),
+    Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([9, 13, 16, 20, 32], [65, 100, 256], [128, 384, 509]), weight=2),
+    Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([1, 2, 4, 5], [7, 16, 33], [20, 77])),
+    Knob("BS", plain_batch, batches, weight=5),
+    Knob("EVAL_BS", lambda s: s.number("BS"), batches),
+    # Types
+    Knob("DEFAULT_FLOAT", scaled("FLOAT32", "HALF", "HALF"), ["FLOAT32", "HALF", "BFLOAT16"], weight=5),
+    Knob("SUM_DTYPE", lambda s: "HALF" if s.scale == "lab" else None, lambda s: [precision(s)], when=narrow_float),
+    Knob("EMULATED_DTYPES", None, lambda s: ["long", precision(s).lower()][: 1 + narrow_float(s)]),
+    Knob("LOSS_SCALER", None, [128, 32768], when=narrow_float),
+    Knob("DEFAULT_INT", None, ["int64"]),
+    Knob("OPTIM_DTYPE", None, ["bfloat16"]),
+    Knob("ALLOW_TF32", None, [1], when=lambda s: on("CUDA", "NV")(s) and not narrow_float(s)),
+    Knob("TRANSCENDENTAL", None, [2]),
+    Knob("DISABLE_FAST_IDIV", None, [0]),
+    # Kernel optimisation
+    Knob("BEAM", scaled(0, 0, 5), [0, 1, 2, 3, 4, 5], weight=2),
+    Knob("JITBEAM", None, [1, 2], when=jitted, weight=0.5),
+    Knob("BEAM_STRIDE", beam_stride),
+    Knob("BEAM_UOPS_MAX", lambda s: scaled(1500, 10000, 10000)(s) if beam(s) else None, [300, 3000], when=beam),
+    Knob("BEAM_UPCAST_MAX", lambda s: scaled(32, 256, 256)(s) if beam(s) else None, [8, 64], when=beam),
+    Knob("BEAM_LOCAL_MAX", scaled(None, 1024, 1024), [64, 256], when=lambda s: beam(s) and on_gpu(s)),
+    Knob("BEAM_MIN_PROGRESS", lambda s: 5 if beam(s) else None, [1, 20], when=beam),
+    Knob("BEAM_PADTO", None, [1], when=beam, weight=3),
+    Knob("IGNORE_BEAM_CACHE", lambda s: 1 if beam(s) else None),
+    Knob("IGNORE_JIT_FIRST_BEAM", scaled(None, 1, 1), [0, 1], when=lambda s: beam(s) and jitted(s)),
+    Knob("RANDOM_OPTS", None, [1, 2, 4], when=lambda s: not beam(s), weight=4),
+    Knob("NOOPT", None, [1], when=lambda s: s.scale == "small" and not s.number("RANDOM_OPTS")),
+    Knob("NOLOCALS", None, [1], when=on_gpu),
+    Knob("TC", None, [0, 2], when=on_gpu),
+    Knob("TC_OPT", None, [1, 2], when=on_gpu),
+    # Scheduling
+    Knob("JIT", None, [0, 1, 2], weight=2),
+    Knob("JIT_BATCH_SIZE", None, [0, 2, 7], when=lambda s: s.number("JIT", 1) == 1),
+    Knob("PCONTIG", None, [1, 2, 3], weight=0.5),
+    Knob("SPLIT_REDUCEOP", None, [0]),
+    Knob("REDUCEOP_SPLIT_THRESHOLD", None, [16, 256, 1024], when=lambda s: s.number("SPLIT_REDUCEOP", 1)),
+    Knob("MAX_KERNEL_BUFFERS", None, [4, 8, 16]),
+    Knob("FUSE_OPTIM", None, [1], weight=0.5),
+    Knob("CONST_LR", None, [1]),
+    Knob("USE_ATOMICS", None, [1], when=on("CPU", "AMD")),
+    Knob("TUPLE_ORDER", None, [0]),
+    Knob("SPEC", None, [0, 2]),
+    # Memory
+    Knob("LRU", None, [0]),
+    Knob("NO_MEMORY_PLANNER", None, [1], when=lambda s: s.scale != "lab"),
+    # Several devices
+    Knob("RING", None, [0, 2], when=several, weight=3),
+    Knob("ALL2ALL", None, [1, 2], when=several, weight=2),
+    Knob("RING_ALLREDUCE_THRESHOLD", None, [0, 1000], when=lambda s: gpus(s) > 2, weight=2),
+    Knob("LATE_ALLREDUCE", None, [0], when=several, weight=2),
+    Knob("ALLREDUCE_CAST", None, [0], when=lambda s: several(s) and narrow_float(s), weight=2),
+    # The training loop
+    Knob("DISABLE_DROPOUT", None, [1]),
+    Knob("READ_GRADIENTS", None, [1], weight=2),
+    Knob("RESET_STEP", None, [1], when=jitted),
+    Knob("FREE_INTERMEDIATE", None, [1], when=lambda s: jitted(s) and not s.number("RESET_STEP")),
+]
+
+RULES = [
+    Rule(
+        "BS and EVAL_BS are multiples of GPUS", lambda s: s.number("BS") % gpus(s) == s.number("EVAL_BS") % gpus(s) == 0
+    ),
+    Rule(
+        "BERT_HIDDEN is a multiple of BERT_HEADS",
+        lambda s: s.number("BERT_HIDDEN") % (s.number("BERT_HEADS") or 1) == 0,
+    ),
+]

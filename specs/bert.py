@@ -1,0 +1,85 @@
+"""The BERT specs. Each is the one table of knobs with a few rows of its own."""
+
+import math
+
+from _bert_knobs import KNOBS, RULES, batches, on_gpu, plain_batch, scaled
+from hcqfuzz import DeviceSpec, Knob, KnobSpec
+from hcqfuzz.paths import TRAINER
+
+MINUTE, HOUR = 60, 3600
+
+
+def with_rows(*rows: Knob) -> list[Knob]:
+    return list({knob.name: knob for knob in (*KNOBS, *rows)}.values())
+
+
+class _Bert(KnobSpec):
+    cmd = ("python3", TRAINER)
+    rules = RULES
+    lab_timeout: float
+
+    def prepare(self, dev: DeviceSpec, seed: int) -> None:
+        super().prepare(dev, seed)
+        limits = {"small": (15 * MINUTE, 45), "gpu": (HOUR, 5 * MINUTE), "lab": (self.lab_timeout, 20 * MINUTE)}
+        self.timeout, self.stall_seconds = limits[self.request.scale]
+
+
+class TrainBert(_Bert):
+    """Trains until it reaches the target accuracy."""
+
+    weight = 0.5
+    lab_timeout = 7 * HOUR
+    knobs = with_rows(
+        Knob("TARGET", 0.72),
+        Knob("TRAIN_STEPS", scaled(2000, 4000, 20000)),
+        Knob("NUM_WARMUP_STEPS", scaled(20, 100, 1000)),
+        Knob("LOGMLPERF", scaled(None, None, 0)),
+        # Only what leaves it able to learn, in reasonable time.
+        Knob("BS", plain_batch, lambda s: [size for size in batches(s) if size >= 8], weight=5),
+        Knob("BERT_HIDDEN", scaled(36, 512, 1024), scaled([24, 33, 48, 64], [384, 520, 768], [768, 1008]), weight=2),
+        Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([2, 4], [16, 33], [77])),
+        Knob("JIT", None, [2]),
+    )
+
+    def runs_on(self, dev: DeviceSpec) -> bool:
+        return dev.slowdown == 1
+
+
+class TrainBertShort(_Bert):
+    """Trains for a fixed number of steps, with an eval half way and one at the end."""
+
+    weight = 3.0
+    lab_timeout = 2 * HOUR
+    knobs = with_rows(
+        Knob("JIT", scaled(None, None, 2), scaled([0, 2], [0, 2], [1]), weight=2),
+        Knob("BENCHMARK", scaled(8, 64, 4096)),
+    )
+
+
+class BertBeam(_Bert):
+    """Runs BEAM's kernel search, and checks every candidate that it times."""
+
+    lab_timeout = HOUR
+    knobs = with_rows(
+        Knob("BEAM", 1, [2, 3, 4, 5], weight=math.inf),
+        Knob("BERT_LAYERS", scaled(1, 2, 2), scaled([2], [1], [1])),
+        Knob("RESET_STEP", 1),
+        Knob("BENCHMARK", 10),
+        Knob("CHECK_CANDIDATES", 1),
+    )
+
+
+class BertKernels(_Bert):
+    """Checks random optimisations of each kernel of a training step against the unoptimised kernel."""
+
+    lab_timeout = HOUR
+    knobs = with_rows(
+        Knob("KERNEL_VARIANTS", 12),
+        Knob("BENCHMARK", 1),
+        Knob("BERT_LAYERS", 1),
+        # The step itself runs unoptimised, so the reference vouches for what variants are compared with.
+        Knob("NOOPT", scaled(1, None, None)),
+        Knob("PARALLEL", 0),  # compile workers may not run kernels
+        Knob("NUM_CPU_THREADS", lambda s: 1 if on_gpu(s) else 4, [2, 3, 8], when=lambda s: not on_gpu(s)),
+        *(Knob(name, None) for name in ("BEAM", "JITBEAM", "RANDOM_OPTS", "JIT", "RESET_STEP", "FREE_INTERMEDIATE")),
+    )
