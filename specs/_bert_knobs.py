@@ -45,8 +45,8 @@ def beam(s: Settings) -> int:
 
 
 def beam_stride(s: Settings) -> int | None:
-    """A wider search costs more for each kernel, and a deeper model or more devices have more of them."""
-    return scaled(6 + 10 * beam(s), 4 * beam(s), None)(s) if beam(s) else None
+    """A wider search costs more for each kernel, so it takes fewer of them."""
+    return scaled(3 * beam(s), 2 * beam(s), None)(s) if beam(s) else None
 
 
 def several(s: Settings) -> bool:
@@ -110,7 +110,7 @@ KNOBS = [
     Knob("BEAM_UPCAST_MAX", lambda s: scaled(32, 256, 256)(s) if beam(s) else None, [8, 64], when=beam),
     Knob("BEAM_LOCAL_MAX", scaled(None, 1024, 1024), [64, 256], when=lambda s: beam(s) and on_gpu(s)),
     Knob("BEAM_MIN_PROGRESS", lambda s: 5 if beam(s) else None, [1, 20], when=beam),
-    Knob("BEAM_PADTO", None, [1], when=beam, weight=3),
+    Knob("BEAM_PADTO", None, [1], when=lambda s: beam(s) or s.number("RANDOM_OPTS"), weight=3),
     Knob("IGNORE_BEAM_CACHE", lambda s: 1 if beam(s) else None),
     Knob("IGNORE_JIT_FIRST_BEAM", scaled(None, 1, 1), [0, 1], when=lambda s: beam(s) and jitted(s)),
     Knob("RANDOM_OPTS", None, [1, 2, 4], when=lambda s: not beam(s), weight=4),

@@ -1,21 +1,21 @@
 """Checks a kernel's variants, and turns a failing one into a report that ends the run."""
 
-import math
 import os
 import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from .adapter import Kernel, Opts, Program, build_together, is_refusal, random_opts
+from .adapter import Kernel, Opts, Program, build_together, is_refusal, random_variant
 from .bench import Bench, Problem, is_checkable
 from .events import announce, emit
 from .isolation import isolated
 from .shrink import culprit, shrink
 
 MOST_OPTS = 4
-BATCH = 24
-USUAL_NODES = 40
+BATCH = 32
+USUAL_NODES, USUAL_WIDTH = 32, 5
+MOST_REPEATS = 6  # draws in a row with nothing new, before a kernel counts as used up
 
 
 def examiner_for(kernel: Kernel) -> "Examiner | None":
@@ -26,6 +26,24 @@ def examiner_for(kernel: Kernel) -> "Examiner | None":
         if is_refusal(error):  # unoptimised, it is too large to launch
             return None
         raise
+
+
+def cost(nodes: int, width: int) -> int:
+    """In proportion to the time that lowering takes. A formula and not a clock, so that a seed repeats."""
+    return nodes * (3 + width)
+
+
+def draw_variants(kernel: Kernel, rng: random.Random, usual_count: int) -> list[Opts]:
+    """Each kernel gets the same time: enough for `usual_count` variants of a usual one."""
+    budget, repeats = usual_count * cost(USUAL_NODES, USUAL_WIDTH), 0
+    drawn: list[Opts] = []
+    while budget > 0 and repeats < MOST_REPEATS:
+        opts, width = random_variant(kernel, rng, MOST_OPTS)
+        repeats = repeats + 1 if not opts or opts in drawn else 0
+        if not repeats:
+            drawn.append(opts)
+            budget -= cost(len(kernel.nodes), width)
+    return drawn
 
 
 class Examiner:
@@ -88,13 +106,7 @@ class Examiner:
         emit("checks", counts={"candidates": 1})
 
     def fuzz(self, rng: random.Random, usual_count: int) -> None:
-        """Checks `usual_count` variants of a kernel of usual size: more of a small one, fewer of a large one."""
-        count = math.ceil(usual_count * USUAL_NODES / max(len(self.kernel.nodes), USUAL_NODES / 2))
-        drawn: dict[str, Opts] = {}
-        for _ in range(2 * count):
-            if len(drawn) < count and (opts := random_opts(self.kernel, rng, MOST_OPTS)):
-                drawn[repr(opts)] = opts
-        variants, sources = list(drawn.values()), {self.bench.baseline.source}
+        variants, sources = draw_variants(self.kernel, rng, usual_count), {self.bench.baseline.source}
         for start in range(0, len(variants), BATCH):
             batch, known = variants[start : start + BATCH], len(sources)
             try:

@@ -32,7 +32,7 @@ class Search:
             return self.by_replay(kernel, self.replay) if self.replay is not None else self.by_sample(kernel)
         if self.random_opts:
             rng = random.Random(f"{self.seed} {kernel.key}")
-            return kernel.by_opts(adapter.random_opts(kernel, rng, self.random_opts))
+            return kernel.by_opts(adapter.random_variant(kernel, rng, self.random_opts).opts)
         return kernel.by_heuristic()
 
     def by_sample(self, kernel: Kernel) -> Any:

@@ -37,7 +37,8 @@ UNSUPPORTED = re.compile(
 SET_UP = re.compile(
     r"Failed to acquire lock file|No (interface|renderer) for \S+ is available|no usable devices|No device found for"
     r"|does not exist \(\d+ devices? available|invalid visibility filter|has no (renderer|interface) '"
-    r"|is deprecated, use|failed to load library|No space left on device|Disk quota exceeded|database or disk is full|Too many open files"
+    r"|is deprecated, use|failed to load library|No space left on device|Disk quota exceeded|database or disk is full"
+    r"|Too many open files"
     r"|(No such file or directory|Permission denied|Device or resource busy): '(/dev/|/sys/|clang|nvcc|hipcc)"
 )
 NOT_BUILT = re.compile(

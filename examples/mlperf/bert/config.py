@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .report import BadSetting
 
@@ -98,8 +98,15 @@ def float_type(name: str) -> str:
 
 def read_shape() -> Shape:
     size = SIZES[one_of("BERT_SIZE", "small", *SIZES)]
-    least = {"hidden": 4, "vocab": 16, "seq_len": 8}
-    shape = replace(size, **{k: whole(f"BERT_{k.upper()}", v, least.get(k, 1)) for k, v in vars(size).items()})
+    shape = Shape(
+        layers=whole("BERT_LAYERS", size.layers, 1, 1024),
+        hidden=whole("BERT_HIDDEN", size.hidden, 4),
+        heads=whole("BERT_HEADS", size.heads, 1),
+        intermediate=whole("BERT_INTERMEDIATE", size.intermediate, 1),
+        vocab=whole("BERT_VOCAB", size.vocab, 16),
+        seq_len=whole("BERT_SEQ_LEN", size.seq_len, 8),
+        predictions=whole("BERT_PREDICTIONS", size.predictions, 1),
+    )
     if shape.hidden % shape.heads:
         raise BadSetting(f"BERT_HIDDEN={shape.hidden} is not a multiple of BERT_HEADS={shape.heads}")
     if shape.predictions > shape.seq_len:

@@ -1,6 +1,6 @@
 """The only part of hcqfuzz that knows tinygrad's internals."""
 
-from .actions import random_opts
+from .actions import random_variant
 from .batch import build_together
 from .hooks import CandidateError, name_interfaces, on_kernel_built, on_work_done, only_candidates, steer, watch_search
 from .kernel import Kernel, Opts, Program, Slot, is_refusal
@@ -18,7 +18,7 @@ __all__ = [
     "on_kernel_built",
     "on_work_done",
     "only_candidates",
-    "random_opts",
+    "random_variant",
     "standalone_script",
     "steer",
     "watch_search",

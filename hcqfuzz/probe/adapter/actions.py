@@ -2,45 +2,60 @@
 
 import math
 import random
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from ..events import setting
 from .kernel import Kernel, Opts, as_opt, opts_of
 
 TRIES_PER_OPT = 6
-# Lowering takes time in proportion to the kernel's nodes times its unrolling. Bounding that keeps
-# any one variant from taking the time in which a dozen others could be checked.
-UNROLLED_NODES = 600
+# How many copies of the kernel's body a variant may unroll to. Mostly few: a narrow variant goes
+# through the same rewrites as a wide one, in a fraction of the time.
+WIDTHS = (2, 3, 4, 4, 4, 4, 7, 8, 8, 8, 16, 32)
+MOST_UNROLLED_NODES = 1500
+TENSOR_CORE_WIDTH = 512  # they unroll by themselves
 MOST_THREADS = 256  # any GPU can launch this many, whatever the kernel's registers
-AMOUNTS = {"UPCAST": range(2, 17), "UNROLL": range(2, 17)}
-THREAD_AMOUNTS = (2, 3, 4, 8, 13, 16, 29, 32, 64)
+UNROLLING = ("UPCAST", "UNROLL")
 # These count only the axes of these kinds.
 AXIS_KINDS = {"UNROLL": ("REDUCE", "GROUP_REDUCE"), "GROUP": ("REDUCE",), "GROUPTOP": ("REDUCE",)}
 
 
-def random_opts(kernel: Kernel, rng: random.Random, most: int) -> Opts:
+class Variant(NamedTuple):
+    opts: Opts
+    width: int
+
+
+def random_variant(kernel: Kernel, rng: random.Random, most: int) -> Variant:
     """From one to `most` optimisations that tinygrad accepts, if the kernel allows that many."""
+    widest = min(rng.choice(WIDTHS), max(8, MOST_UNROLLED_NODES // len(kernel.nodes)))
     renderer, scheduler, wanted = kernel.renderer, kernel.unoptimised, rng.randint(1, most)
-    names = ["UPCAST", "UPCAST", "UNROLL", "UNROLL", "PADTO"]
+    names = ["UPCAST", "UPCAST", "UNROLL", "UNROLL"] + ["PADTO"] * bool(setting("BEAM_PADTO"))  # opt-in, as for BEAM
     names += ["THREAD"] * (renderer.has_threads and renderer.global_max[0] > 1)
     names += ["LOCAL", "LOCAL", "GROUP", "GROUPTOP", "SWAP"] * renderer.has_local
     only_first = ["TC"] * 4 * bool(renderer.tensor_cores)
     for _ in range(TRIES_PER_OPT * wanted):
-        name = rng.choice(names if scheduler.applied_opts else names + only_first)
-        if len(scheduler.applied_opts) < wanted and (opt := random_opt(rng, scheduler, name)):
+        if len(scheduler.applied_opts) == wanted:
+            break
+        name, loops = rng.choice(names if scheduler.applied_opts else names + only_first), scheduler.rngs
+        if name in UNROLLING:
+            widest = TENSOR_CORE_WIDTH if hasattr(scheduler, "tensor_core") else widest
+            room = widest // size_of(loops, *UNROLLING)
+        elif name == "THREAD":
+            room = renderer.global_max[0]
+        else:
+            room = MOST_THREADS // size_of(loops, "LOCAL", "WARP", "GROUP_REDUCE")
+        if opt := random_opt(rng, loops, name, room):
             trial = scheduler.copy()
-            try:
+            with suppress(kernel.refused):
                 trial.apply_opt(as_opt(*opt))
-            except kernel.refused:
-                continue
-            if is_affordable(trial, len(kernel.nodes)):
                 scheduler = trial
-    return opts_of(scheduler)
+    return Variant(opts_of(scheduler), size_of(scheduler.rngs, *UNROLLING))
 
 
-def random_opt(rng: random.Random, scheduler: Any, name: str) -> list[Any] | None:
+def random_opt(rng: random.Random, loops: list[Any], name: str, room: int) -> list[Any] | None:
     if name == "TC":
         return [name, rng.choice([0, 0, 0, 1, 2]), [-1, rng.randrange(3), 1]]
-    loops = [loop for loop in scheduler.rngs if name not in AXIS_KINDS or loop.arg[-1].name in AXIS_KINDS[name]]
+    loops = [loop for loop in loops if name not in AXIS_KINDS or loop.arg[-1].name in AXIS_KINDS[name]]
     if not loops:
         return None
     axis = rng.randrange(len(loops))
@@ -49,18 +64,10 @@ def random_opt(rng: random.Random, scheduler: Any, name: str) -> list[Any] | Non
         arguments = list(range(axis + 1, len(loops)))
     elif name == "PADTO":
         arguments = [amount for amount in (4, 8, 32) if size % amount]
-    else:
-        arguments = [amount for amount in AMOUNTS.get(name, THREAD_AMOUNTS) if size % amount == 0 and amount < size]
-        arguments += [0] * (size <= 64)  # the whole axis
+    else:  # 0 stands for the whole axis
+        arguments = [amount % size for amount in range(2, min(room, size) + 1) if size % amount == 0]
     return [name, axis, rng.choice(arguments)] if arguments else None
 
 
-def is_affordable(scheduler: Any, nodes: int) -> bool:
-    def size(*kinds: str) -> int:
-        return math.prod(int(loop.vmax) + 1 for loop in loops if loop.arg[-1].name in kinds)
-
-    loops = scheduler.rngs
-    widest = min(32, max(8, UNROLLED_NODES // nodes))
-    if hasattr(scheduler, "tensor_core"):  # which unrolls by itself
-        widest = 512
-    return size("UPCAST", "UNROLL") <= widest and size("LOCAL", "WARP", "GROUP_REDUCE") <= MOST_THREADS
+def size_of(loops: list[Any], *kinds: str) -> int:
+    return math.prod(int(loop.vmax) + 1 for loop in loops if loop.arg[-1].name in kinds)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,6 +17,11 @@ REFUSALS = re.compile(
 
 def internal(module: str) -> Any:
     return import_module(f"tinygrad.{module}")
+
+
+def device_access() -> Any:
+    """tinygrad forbids it while it builds a kernel, which is when the probe works."""
+    return internal("helpers").Context(ALLOW_DEVICE_USAGE=1)
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -127,7 +133,7 @@ class Kernel:
     def device(self) -> Any:
         # Not the renderer's: an emulated device's renderer names the real one.
         devices = internal("device").Device
-        with internal("helpers").Context(ALLOW_DEVICE_USAGE=1):
+        with device_access():
             return devices[devices.DEFAULT]
 
     @property
@@ -140,12 +146,14 @@ class Kernel:
 
     def build(self, opts: Opts, name: str = "variant") -> Program:
         ast = self.schedule(opts).get_optimized_ast(name)
-        return Program(internal("codegen").do_to_program(ast, self.renderer))
+        ast = ast.replace(arg=replace(ast.arg, estimates=internal("renderer").Estimates()))  # only timing needs them
+        with device_access():  # on its way out, the kernel's own build restores what this one found
+            return Program(internal("codegen").do_to_program(ast, self.renderer))
 
     def allocate(self, size: int, offsets: dict[int, int]) -> Callable[[Program, memoryview], None]:
         """One buffer that holds every slot. Returns a function that runs a program on a copy of it, in place."""
         device, tinygrad = self.device, internal("device")
-        with internal("helpers").Context(ALLOW_DEVICE_USAGE=1):
+        with device_access():
             whole = tinygrad.Buffer(
                 device.device, size, internal("dtype").dtypes.uint8, options=tinygrad.BufferSpec(nolru=True)
             )
@@ -157,12 +165,12 @@ class Kernel:
             info = program.built.arg
             program.runtime = program.runtime or device.runtime(program.built.to_elf())
             global_size, local_size = info.launch_dims(values)
-            device.allocator._copyin(whole._buf, memory)
             buffers = [views[slot]._buf for slot in info.globals]
-            program.runtime(
-                *buffers, global_size=global_size, local_size=local_size or (1, 1, 1), vals=info.vals(values), wait=True
-            )
-            device.allocator._copyout(memory, whole._buf)
+            sizes = {"global_size": global_size, "local_size": local_size or (1, 1, 1)}
+            with device_access():
+                device.allocator._copyin(whole._buf, memory)
+                program.runtime(*buffers, **sizes, vals=info.vals(values), wait=True)
+                device.allocator._copyout(memory, whole._buf)
 
         return run
 

@@ -1,10 +1,13 @@
 """Writes a script that shows a kernel's failure with nothing but tinygrad."""
 
+import os
+
 from .kernel import Kernel, Opts, as_opt, internal
 
 TEMPLATE = '''\
 """Runs one kernel with and without optimisations. Exits 0 if the two agree."""
-import math, random
+import math, os, random
+os.environ.update({settings})
 from tinygrad import Device, Tensor, dtypes
 from tinygrad.codegen import to_program
 from tinygrad.codegen.opt import Opt, OptOps
@@ -50,7 +53,10 @@ def standalone_script(
     kernel: Kernel, opts: Opts, limits: dict[int, int | None], signed: bool, scale: float, tolerance: float
 ) -> str:
     buffers = {slot: (node.max_numel(), node.dtype, limits[slot]) for slot, node in sorted(kernel.parameters.items())}
+    # All that tinygrad reads while it lowers a kernel.
+    names = {"DEV", "THREADS", *(variable.key for variable in internal("codegen").to_program_context)} - {"DEBUG"}
     return TEMPLATE.format(
+        settings={name: os.environ[name] for name in sorted(names) if name in os.environ},
         ast=internal("uop.render").pyrender(kernel.ast.replace(arg=None)),
         opts=[as_opt(*opt) for opt in opts],
         buffers=buffers,

@@ -1,9 +1,10 @@
 """The BERT specs. Each is the one table of knobs with a few rows of its own."""
 
 import math
+from collections.abc import Sequence
 
 from _bert_knobs import KNOBS, RULES, batches, on_gpu, plain_batch, scaled
-from hcqfuzz import DeviceSpec, Knob, KnobSpec
+from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule
 from hcqfuzz.paths import TRAINER
 
 MINUTE, HOUR = 60, 3600
@@ -15,7 +16,7 @@ def with_rows(*rows: Knob) -> list[Knob]:
 
 class _Bert(KnobSpec):
     cmd = ("python3", TRAINER)
-    rules = RULES
+    rules: Sequence[Rule] = RULES
     lab_timeout: float
 
     def prepare(self, dev: DeviceSpec, seed: int) -> None:
@@ -66,6 +67,8 @@ class BertBeam(_Bert):
         Knob("RESET_STEP", 1),
         Knob("BENCHMARK", 10),
         Knob("CHECK_CANDIDATES", 1),
+        # The kernels that are not searched are not the point, and are quickest to build unoptimised.
+        Knob("NOOPT", scaled(1, None, None), [0], when=lambda s: s.scale == "small"),
     )
 
 
@@ -73,13 +76,16 @@ class BertKernels(_Bert):
     """Checks random optimisations of each kernel of a training step against the unoptimised kernel."""
 
     lab_timeout = HOUR
+    rules = (*RULES, Rule("PARALLEL is 0, as compile workers may not run kernels", lambda s: not s.number("PARALLEL")))
     knobs = with_rows(
-        Knob("KERNEL_VARIANTS", 12),
+        Knob("KERNEL_VARIANTS", 16),
+        Knob("BEAM_PADTO", None, [1], weight=12),
         Knob("BENCHMARK", 1),
+        Knob("MAX_EVAL_STEPS", 1),
         Knob("BERT_LAYERS", 1),
         # The step itself runs unoptimised, so the reference vouches for what variants are compared with.
         Knob("NOOPT", scaled(1, None, None)),
-        Knob("PARALLEL", 0),  # compile workers may not run kernels
+        Knob("PARALLEL", 0),
         Knob("NUM_CPU_THREADS", lambda s: 1 if on_gpu(s) else 4, [2, 3, 8], when=lambda s: not on_gpu(s)),
         *(Knob(name, None) for name in ("BEAM", "JITBEAM", "RANDOM_OPTS", "JIT", "RESET_STEP", "FREE_INTERMEDIATE")),
     )
