@@ -120,7 +120,7 @@ KNOBS = [
     Knob("TC_OPT", None, [1, 2], when=on_gpu),
     # Scheduling
     Knob("JIT", None, [0, 1, 2], weight=2),
-    Knob("JIT_BATCH_SIZE", None, [0, 2, 7], when=lambda s: s.number("JIT", 1) == 1),
+    Knob("JIT_BATCH_SIZE", None, [0, 2, 7], when=lambda s: on_gpu(s) and s.number("JIT", 1) == 1),
     Knob("PCONTIG", None, [1, 2, 3], weight=0.5),
     Knob("SPLIT_REDUCEOP", None, [0]),
     Knob("REDUCEOP_SPLIT_THRESHOLD", None, [16, 256, 1024], when=lambda s: s.number("SPLIT_REDUCEOP", 1)),

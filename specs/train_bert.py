@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from _bert_knobs import KNOBS, RULES, batches, on_gpu, plain_batch, scaled
+from _bert_knobs import KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled
 from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule
 from hcqfuzz.paths import TRAINER
 
@@ -67,6 +67,7 @@ class BertBeam(_Bert):
         Knob("RESET_STEP", 1),
         Knob("BENCHMARK", 10),
         Knob("CHECK_CANDIDATES", 1),
+        Knob("BEAM_STRIDE", lambda s: None if s.scale == "lab" else 1 + beam(s)),
         # The kernels that are not searched are not the point, and are quickest to build unoptimised.
         Knob("NOOPT", scaled(1, None, None), [0], when=lambda s: s.scale == "small"),
     )

@@ -35,6 +35,7 @@ VARYING = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"(?<![\w>])(?:[\w.~+-]*/){2,}[\w.@+-]*", "PATH"),
+        (r"\bdtypes\.\w+", "TYPE"),
         (r"\b[Er](?:_\d+)+(?:n\d+)?\b", "KERNEL"),
         (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
         (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
