@@ -11,12 +11,14 @@ from hcqfuzz.planning.catalog import Catalog
 
 Short = Catalog().spec("TrainBertShort")
 ALWAYS = {"DEFAULT_FLOAT", "GPUS", "BS", "BERT_HIDDEN", "BERT_SEQ_LEN", "BERT_VOCAB", "NOOPT"}
-SOMETIMES = {"EVAL_BS", "BERT_LAYERS", "BERT_HEADS", "BERT_INTERMEDIATE", "BERT_PREDICTIONS", "SUM_DTYPE", "LOSS_SCALER",
-             "OPTIM_DTYPE", "JIT", "CONST_LR", "DISABLE_DROPOUT", "READ_GRADIENTS", "RESET_STEP", "RING", "LRU"}
+SOMETIMES = {"EVAL_BS", "BERT_LAYERS", "BERT_HEADS", "BERT_INTERMEDIATE", "BERT_PREDICTIONS", "SUM_DTYPE",
+             "LOSS_SCALER", "OPTIM_DTYPE", "JIT", "CONST_LR", "DISABLE_DROPOUT", "READ_GRADIENTS",
+             "RESET_STEP", "RING", "LRU"}
 
 class Sound(Short):
     knobs = [
-        replace(knob, weight=math.inf) if knob.name in ALWAYS else knob if knob.name in SOMETIMES else replace(knob, values=())
+        replace(knob, weight=math.inf) if knob.name in ALWAYS
+        else knob if knob.name in SOMETIMES else replace(knob, values=())
         for knob in Short.knobs
     ]
 """

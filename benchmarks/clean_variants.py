@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from harness import Benchmark, hcqfuzz, pins
-
 from hcqfuzz.execution.toolchain import compiler_settings
 
 benchmark = Benchmark("clean-variants", __doc__, jobs=2, rounds=1)
@@ -25,10 +24,20 @@ def fuzz(case):
     return run
 
 
-cases = itertools.product(range(benchmark.args.rounds), ["CPU", "CPU:LLVM", "CPU:X86"], ["FLOAT32", "HALF", "BFLOAT16"], [0, 1])
+cases = itertools.product(
+    range(benchmark.args.rounds), ["CPU", "CPU:LLVM", "CPU:X86"], ["FLOAT32", "HALF", "BFLOAT16"], [0, 1]
+)
 variants = failures = confirmed = 0
 for case, run in benchmark.each(cases, fuzz):
     variants += run["checks"].get("variants", 0)
     failures, confirmed = failures + bool(run["bug"]), confirmed + bool(run.get("script", [0])[0])
-    print(*case, run["checks"].get("variants", 0), run["id"], run["verdict"], run["title"], run.get("script", ""), flush=True)
+    print(
+        *case,
+        run["checks"].get("variants", 0),
+        run["id"],
+        run["verdict"],
+        run["title"],
+        run.get("script", ""),
+        flush=True,
+    )
 print(f"{variants} variants passed; {failures} failures, of which their scripts confirm {confirmed}")

@@ -5,10 +5,9 @@ import sys
 import time
 
 from harness import Benchmark, hcqfuzz
-from planted import KERNEL_FAULTS, plant
-
 from hcqfuzz.execution.launch import FIXED_SETTINGS
 from hcqfuzz.execution.toolchain import compiler_settings
+from planted import KERNEL_FAULTS, plant
 
 # The same training step under stock BEAM, with nothing of ours but a counter.
 STOCK_BEAM = """
@@ -45,7 +44,9 @@ def find_and_reproduce(spec, seed):
     tinygrad = plant(KERNEL_FAULTS["rare-upcast"], benchmark.folder / "planted")
     own_store, seconds = ["--dir", benchmark.folder / f"{spec}-{seed}"], 0
     for attempt in range(5):
-        run = hcqfuzz("run", "--spec", spec, f"--seed={seed * 5 + attempt}", *ONE_RUN, "--tinygrad", tinygrad, *own_store)[0]
+        run = hcqfuzz(
+            "run", "--spec", spec, f"--seed={seed * 5 + attempt}", *ONE_RUN, "--tinygrad", tinygrad, *own_store
+        )[0]
         seconds += run["seconds"]
         if run["bug"]:
             again = hcqfuzz("reproduce", run["id"], "--times=10", *own_store)
@@ -63,7 +64,9 @@ for seed in range(benchmark.args.seeds):
     searched, replayed = benchmark.once(f"replay {seed}", lambda seed=seed: search_and_replay(seed))
     same = searched["kernels_digest"] == replayed["kernels_digest"] and searched["digest"] == replayed["digest"]
     times = f"search {searched['seconds']:.1f} s, replay {replayed['seconds']:.1f} s"
-    print(f"{times}: {searched['seconds'] / replayed['seconds']:.1f} times; same kernels and weights: {same}", flush=True)
+    print(
+        f"{times}: {searched['seconds'] / replayed['seconds']:.1f} times; same kernels and weights: {same}", flush=True
+    )
     for spec in ("BertKernels", "BertBeam"):
         found = benchmark.once(f"{spec} {seed}", lambda spec=spec, seed=seed: find_and_reproduce(spec, seed))
         print(f"{spec}: {found['title']} in {found['seconds']:.0f} s, reproduced {found['hits']} of 10", flush=True)

@@ -106,7 +106,8 @@ SILENT_FAULTS = {
         "engine/jit.py",
         """
         _right = CapturedJit.__call__
-        def _call(self, inputs, values): return _right(self, [*inputs[:-1], vars(self).setdefault("kept", inputs[-1])], values)
+        def _call(self, inputs, values):
+          return _right(self, [*inputs[:-1], vars(self).setdefault("kept", inputs[-1])], values)
         CapturedJit.__call__ = _call
         """,
     ),

@@ -15,8 +15,9 @@ from .devices.spec import Device
 from .execution.kernel_log import KMSG
 from .execution.launch import REPLAY_FILE, Launch, bind, shell_script
 from .execution.supervisor import Supervisor
-from .execution.toolchain import Toolchain
+from .execution.toolchain import Toolchain, refreshed, source_stamp
 from .planning.plan import Plan
+from .store.bugs import Bug
 from .store.database import Database
 from .store.holds import holds
 from .store.results import finish_run
@@ -35,6 +36,9 @@ class Listener:
     def finished(self, run: Run, new_bug: bool) -> None:
         pass
 
+    def investigated(self, before: Bug, after: Bug) -> None:
+        pass
+
     def notice(self, text: str) -> None:
         pass
 
@@ -51,6 +55,7 @@ class Runner:
     active: dict[int, Supervisor] = field(default_factory=dict)
     paused: str = ""  # why
     noticed: set[str] = field(default_factory=set)
+    stamped: dict[tuple[str, int], Toolchain] = field(default_factory=dict)
 
     def usable(self, backend: str) -> list[Device]:
         held = holds(self.db)
@@ -61,8 +66,9 @@ class Runner:
 
     def run(self, plan: Plan, devices: Sequence[Device], purpose: str) -> tuple[Run, bool]:
         """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
-        ids, launch = [device.id for device in devices], bind(plan, devices, self.toolchain)
-        number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, self.toolchain))
+        toolchain, stamp = self.current_toolchain()
+        ids, launch = [device.id for device in devices], bind(plan, devices, toolchain)
+        number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
         folder = run_folder(self.db, number)
         self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
         self.active[number] = Supervisor(plan, launch, devices, folder)
@@ -70,6 +76,8 @@ class Runner:
             outcome = self.active[number].execute(self.stop, self.kernel_log)
         finally:
             del self.active[number]
+        if source_stamp(toolchain) != stamp:  # it may have run a mix of two versions
+            outcome.ending, outcome.problem = "stopped", "tinygrad's source changed during the run"
         found = triage(outcome)
         cards = {d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver} for d in devices}
         new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards), least_free=0)
@@ -78,6 +86,14 @@ class Runner:
         run = get_run(self.db, number)
         self.listener.finished(run, new_bug)
         return run, new_bug
+
+    def current_toolchain(self) -> tuple[Toolchain, int]:
+        """What tinygrad's folder holds now, with its stamp."""
+        toolchain = self.toolchain
+        stamp = source_stamp(toolchain)
+        if (known := self.stamped.get((toolchain.tinygrad, stamp))) is None:
+            known = self.stamped[toolchain.tinygrad, stamp] = refreshed(toolchain)
+        return known, stamp
 
     def notice_once(self, text: str) -> None:
         if text not in self.noticed and len(self.noticed) < 1000:

@@ -1,7 +1,7 @@
 """The BERT specs. Each is the one table of knobs with a few rows of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from _bert_knobs import KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled
 from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule
@@ -17,6 +17,13 @@ def with_rows(*rows: Knob) -> list[Knob]:
 class _Bert(KnobSpec):
     cmd = ("python3", TRAINER)
     rules: Sequence[Rule] = RULES
+    smallest: Sequence[Mapping[str, int]] = (
+        {"GPUS": 1},
+        {"BENCHMARK": 1, "MAX_EVAL_STEPS": 0},
+        {"BS": 2, "EVAL_BS": 2},
+        {"BERT_LAYERS": 1, "BERT_HIDDEN": 12, "BERT_HEADS": 1, "BERT_INTERMEDIATE": 17, "BERT_VOCAB": 31}
+        | {"BERT_SEQ_LEN": 9, "BERT_PREDICTIONS": 1},
+    )
     lab_timeout: float
 
     def prepare(self, dev: DeviceSpec, seed: int) -> None:
@@ -29,6 +36,7 @@ class TrainBert(_Bert):
     """Trains until it reaches the target accuracy."""
 
     weight = 0.5
+    smallest = _Bert.smallest[:2]  # any smaller, and it could miss its target honestly
     lab_timeout = 7 * HOUR
     knobs = with_rows(
         Knob("TARGET", 0.72),

@@ -13,6 +13,7 @@ from .options import OPTIONS, add_options, path, resolve_options
 from .text import printable
 
 PLANNING = ["spec", "specs", "device", "set", "scale", "tinygrad", "memory_limit"]
+RERUNNING, RERUNNING_FROM_FILE = ["specs", "device", "tinygrad", "jobs"], ["specs", "kernel_log"]
 TARGET_HELP = "a run id (r12), a bug id (b3) or a run's seed"
 
 
@@ -27,10 +28,8 @@ def build_parser() -> Parser:
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, module: str, summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(module=module)
-        return sub
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     def options(sub: argparse.ArgumentParser, *names: str, from_file: Sequence[str] | None = None) -> None:
         add_options(sub, [*names, "dir"], [*(names if from_file is None else from_file), "dir"])
@@ -41,43 +40,66 @@ def build_parser() -> Parser:
         sub.add_argument("--seed", metavar="N", help=seed_help)
         sub.add_argument("--plain", action="store_true", help="leave every knob that is not pinned at its plain value")
 
-    sub = command("run", "run", "fuzz, until stopped or for as long as asked")
+    sub = command("run", "fuzz, until stopped or for as long as asked")
     seeding(sub, "the campaign's seed, which the runs' seeds are drawn from (default: $SEED, or random)")
-    sub.add_argument("--no-minimize", action="store_true", help="spend no device time on confirming and minimising")
+    sub.add_argument("--no-minimize", action="store_true", help="spend no device time on minimising and verifying bugs")
     options(sub, *(name for name in OPTIONS if name != "dir"))
 
-    sub = command("plan", "plan", "print what a spec and a seed would run")
+    sub = command("plan", "print what a spec and a seed would run")
     seeding(sub, "the run's seed")
     options(sub, *PLANNING, from_file=PLANNING[1:])
 
-    sub = command("reproduce", "reproduce", "run a failure again: exits 0 passed, 1 failed the same way, 3 another way")
+    sub = command("reproduce", "run a failure again: exits 0 passed, 1 failed the same way, 3 another way")
     sub.add_argument("target", nargs="?", help=TARGET_HELP)
     sub.add_argument("--times", metavar="N", default="1", help="how often (default: 1)")
     sub.add_argument("--search", action="store_true", help="let BEAM search afresh instead of replaying its choices")
     seeding(sub, "with --spec, in place of a target: the run's seed")
-    options(sub, *PLANNING, from_file=["specs", "kernel_log"])
+    options(sub, *PLANNING, from_file=RERUNNING_FROM_FILE)
 
-    options(command("bugs", "bugs", "list the bugs found so far"))
+    def on_bug(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = command(name, summary)
+        sub.add_argument("target", metavar="BUG", help="a bug id, or the id or seed of one of its runs")
+        return sub
 
-    sub = command("show", "show", "show a bug or a run")
+    options(on_bug("minimize", "find the fewest settings that a bug needs"), *RERUNNING, from_file=RERUNNING_FROM_FILE)
+
+    sub = on_bug("bisect", "find the commit that brought a bug in, or, if --good is the newer one, that fixed it")
+    sub.add_argument("--good", required=True, metavar="REV", help="a commit without the bug")
+    sub.add_argument("--bad", required=True, metavar="REV", help="a commit with it")
+    options(sub, *RERUNNING, from_file=[*RERUNNING_FROM_FILE, "tinygrad"])
+
+    sub = command("verify", "replay bugs, and mark those that no longer show as fixed")
+    sub.add_argument("targets", nargs="*", metavar="BUG", help="default: all that are open")
+    options(sub, *RERUNNING, from_file=[*RERUNNING_FROM_FILE, "tinygrad"])
+
+    options(on_bug("report", "write a bug up for tinygrad's tracker, with a reproducer"))
+
+    sub = on_bug("ignore", "set a bug aside")
+    sub.add_argument("--reason", help="why")
+    sub.add_argument("--undo", action="store_true", help="open it again")
+    options(sub)
+
+    options(command("bugs", "list the bugs found so far"))
+
+    sub = command("show", "show a bug or a run")
     sub.add_argument("target", help=TARGET_HELP)
     options(sub)
 
-    sub = command("status", "status", "show what is running, and the totals")
+    sub = command("status", "show what is running, and the totals")
     sub.add_argument("--watch", action="store_true", help="keep it up to date")
     options(sub)
 
-    sub = command("specs", "specs", "list the specs, or one spec's knobs")
+    sub = command("specs", "list the specs, or one spec's knobs")
     sub.add_argument("name", nargs="?", help="the spec whose knobs to list")
     sub.add_argument("--check", action="store_true", help="name the settings that nothing reads")
     options(sub, "specs", "device", "scale", "tinygrad")
 
-    sub = command("devices", "devices", "list the devices, lend one out, or take one back into use")
+    sub = command("devices", "list the devices, lend one out, or take one back into use")
     sub.add_argument("action", nargs="?", choices=["drain", "release"])
     sub.add_argument("ids", nargs="*", metavar="ID", help="like CUDA:0")
     options(sub, "specs", "tinygrad")
 
-    sub = command("triage", "triage", "triage a log from anywhere, or the stored runs again")
+    sub = command("triage", "triage a log from anywhere, or the stored runs again")
     sub.add_argument("log", nargs="?", type=path, help="a file, or - for standard input")
     sub.add_argument("--exit-code", type=int, metavar="N", help="the command's exit code, if known")
     sub.add_argument(
@@ -94,7 +116,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = build_parser().parse_args(argv)
         resolve_options(args)
-        status: int = import_module(f"{__package__}.{args.module}").main(args)
+        status: int = import_module(f"{__package__}.{args.command}").main(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own flush fails again

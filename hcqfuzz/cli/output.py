@@ -16,7 +16,7 @@ from ..store.bugs import Bug
 from ..store.runs import Run
 from ..triage.verdict import BUG_VERDICTS
 from ..units import show_duration
-from .text import printable
+from .text import printable, show_settings
 
 STYLES = {"pass": "green", "timeout": "yellow", "setup-error": "magenta", "unsupported": "dim", "interrupted": "dim"}
 
@@ -87,26 +87,34 @@ def run_json(run: Run) -> dict[str, Any]:
 
 
 def bug_json(bug: Bug) -> dict[str, Any]:
-    copied = ("id", "title", "verdict", "state", "count", "signature", "blame", "suspect", "first_seen", "last_seen")
-    return {name: getattr(bug, name) for name in copied} | {"devices": list(bug.devices), "trigger": None}
+    facts = {name: value for name, value in vars(bug).items() if name != "number"}
+    return {"id": bug.id, **facts, "devices": list(bug.devices), "example": bug.example and f"r{bug.example}"}
 
 
 def show_blame(bug: Bug) -> str:
     return f"suspect {bug.suspect}" if bug.suspect else bug.blame or ""
 
 
+def show_trigger(bug: Bug) -> str:
+    return "" if bug.trigger is None else show_settings(bug.trigger) or "no unusual setting"
+
+
+def show_bisected(found: Mapping[str, Any]) -> str:
+    others = len(found["candidates"]) - 1
+    unsure = f", or one of the {others} before it that could not be tried" if others else ""
+    commit = f"{found['commit'][:12]} ({found['subject']}){unsure}"
+    return f"{'fixed by' if found['fixed'] else 'came with'} {commit}; confidence {found['confidence']:.1%}"
+
+
 def bug_table(bugs: Sequence[Bug]) -> Table:
-    rows = [
-        [
-            b.id,
-            verdict_text(b.verdict),
-            b.count,
-            " ".join(b.devices) + (f" ({show_blame(b)})" if b.blame else ""),
-            b.title,
-        ]
-        for b in bugs
-    ]
-    return table(["bug", "verdict", "runs", "devices", "title"], rows, wraps=["devices", "title"])
+    def row(bug: Bug) -> list[object]:
+        name = bug.id if bug.state == "open" else f"{bug.id} {bug.state}"
+        devices = " ".join(bug.devices) + (f" ({show_blame(bug)})" if bug.blame else "")
+        return [name, verdict_text(bug.verdict), bug.count, devices, bug.title, show_trigger(bug)]
+
+    return table(
+        ["bug", "verdict", "runs", "devices", "title", "trigger"], map(row, bugs), ["devices", "title", "trigger"]
+    )
 
 
 def not_tried_table(groups: Sequence[Mapping[str, Any]]) -> Table:

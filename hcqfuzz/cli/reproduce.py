@@ -6,25 +6,23 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from ..devices.backends import find_kind, select_devices
-from ..devices.leases import Unavailable
+from ..devices.backends import find_kind
 from ..errors import UserError
 from ..execution.toolchain import Toolchain, find_toolchain
 from ..investigate.attempts import attempts, plan_to_repeat, same_symptom
 from ..planning.catalog import Catalog
 from ..planning.plan import Plan
-from ..runner import Runner
 from ..store.bugs import get_bug
-from ..store.daemons import registered
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
-from .context import open_catalog, plan_from_flags, stopping_on_signals
+from .context import open_catalog, plan_from_flags
 from .options import whole_number
 from .output import text
+from .session import session, toolchain_like
 from .targets import find_run
 from .view import View
 
-PASSED, SAME_WAY, SET_UP, ANOTHER_WAY, INTERRUPTED = 0, 1, 2, 3, 130
+PASSED, SAME_WAY, SET_UP, ANOTHER_WAY = range(4)
 
 
 def main(args: Namespace) -> int:
@@ -43,9 +41,7 @@ def main(args: Namespace) -> int:
         raise UserError("a stored run has its plan already; change it with --set, or leave the target out")
     db = Database(args.dir, create=False)
     original = find_run(db, args.target)
-    toolchain = toolchain_like(toolchain_of(db, original), args.tinygrad)
-    for kind in catalog.kinds:
-        kind.checkout = Path(toolchain.tinygrad)
+    toolchain = toolchain_like(db, original, args.tinygrad)
     kind = find_kind(catalog.kinds, args.device[0] if args.device else original.plan.backend)
     plan = replace(original.plan, replay=None) if args.search else plan_to_repeat(original)
     pins = {} if kind.name() == plan.backend else {"DEV": kind.target}
@@ -55,35 +51,14 @@ def main(args: Namespace) -> int:
     return repeat(args, catalog, db, plan, toolchain, times, original)
 
 
-def toolchain_like(stored: Toolchain, tinygrad: Path | None) -> Toolchain:
-    """The tinygrad, compiler and folder that the run had, whatever the shell says now."""
-    if tinygrad is None and not stored.own_tinygrad:
-        tinygrad = Path(stored.tinygrad)
-        if not tinygrad.is_dir():
-            raise UserError(f"the run's tinygrad, {tinygrad}, is gone; name another with --tinygrad")
-    workdir = Path(stored.workdir)
-    return find_toolchain(tinygrad, stored.tool_settings, workdir if workdir.is_dir() else None)
-
-
 def repeat(
     args: Namespace, catalog: Catalog, db: Database, plan: Plan, toolchain: Toolchain, times: int, original: Run | None
 ) -> int:
-    view, devices = View(args.json, "reproduce"), select_devices(catalog.kinds, args.device or [plan.backend])
-    with stopping_on_signals() as stop, registered(db, "reproduce") as daemon:
-        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
-        if original and toolchain_of(db, original).source_hash != toolchain.source_hash:
-            view.notice(f"tinygrad's source is not the same as in {original.id}")
-        try:
-            with view.live(runner), runner.lease(plan) as held:
-                runs = list(attempts(runner, plan, held, times, "reproduce"))
-        except Unavailable:
-            if stop.is_set():
-                return INTERRUPTED
-            raise UserError(
-                f"the plan needs {plan.cards} x {plan.backend}; see `hcqfuzz devices` for what is free"
-            ) from None
-        if stop.is_set():
-            return INTERRUPTED
+    view = View(args.json, "reproduce")
+    if original and toolchain_of(db, original).source_hash != toolchain.source_hash:
+        view.notice(f"tinygrad's source is not the same as in {original.id}")
+    with session(args, catalog, db, plan, toolchain, view) as runner, runner.lease(plan) as devices:
+        runs = list(attempts(runner, plan, devices, times, "reproduce"))
     recorded = len(plan.replay["choices"]) + bool(plan.replay["suspects"]) if plan.replay else 0
     if (met := runs[-1].facts.get("replayed", 0)) < recorded and runs[-1].verdict == "pass":
         view.notice(f"only {met} of the {recorded} recorded kernels came up, so this pass says little; try --search")

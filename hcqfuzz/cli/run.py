@@ -10,6 +10,7 @@ from ..devices.backends import select_devices
 from ..devices.spec import Device
 from ..errors import UserError
 from ..execution.toolchain import find_toolchain
+from ..investigate.checkouts import newest
 from ..planning.catalog import Catalog
 from ..planning.plan import make_plan
 from ..runner import Runner
@@ -25,10 +26,14 @@ from .view import View
 
 
 def main(args: Namespace) -> int:
-    catalog, toolchain = open_catalog(args), find_toolchain(args.tinygrad)
+    if args.follow and not args.tinygrad:
+        raise UserError("--follow needs --tinygrad, a git repository of tinygrad")
+    catalog, toolchain = open_catalog(args), find_toolchain(None if args.follow else args.tinygrad)
     devices = choose_devices(args, catalog)
     campaign = plan_campaign(args, catalog, devices)
     db, view = Database(args.dir, create=True), View(args.json, "fuzz")
+    if campaign.follow:
+        toolchain = newest(db, toolchain, *campaign.follow)
     with stopping_on_signals() as stop, registered(db, "run") as daemon:
         held = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
         specs = ", ".join(spec.__name__ for spec in campaign.specs)
@@ -39,9 +44,10 @@ def main(args: Namespace) -> int:
             view.out.print(text(gpus_seen(catalog)))
         runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
         with view.live(runner):
-            Daemon(campaign, runner).run()
+            Daemon(campaign, catalog, runner).run()
     summarise(args, db, view)
-    return int(bool({"new": view.new_bugs, "any": view.bugs}.get(args.fail_on)))
+    ignored = {row["id"] for row in db.execute("SELECT id FROM bugs WHERE state = 'ignored'")}
+    return int(bool({"new": view.new_bugs, "any": view.bugs}.get(args.fail_on, set()) - ignored))
 
 
 def choose_devices(args: Namespace, catalog: Catalog) -> list[Device]:
@@ -71,6 +77,8 @@ def plan_campaign(args: Namespace, catalog: Catalog, devices: list[Device]) -> C
         repeat_share=args.repeat_share,
         disk_budget=args.disk_budget,
         reset_command=args.reset_command,
+        investigate=not args.no_minimize,
+        follow=(args.tinygrad, args.follow) if args.follow else None,
     )
     for kind, request in campaign.requests.items():
         if not campaign.specs_for(kind):

@@ -8,12 +8,25 @@ from rich.console import Console
 
 from ..execution.logs import read_log
 from ..execution.outcome import LOG_FILES
-from ..store.bugs import get_bug
+from ..investigate.report import telling_lines
+from ..store.bugs import get_bug, list_bugs, related
 from ..store.database import Database
 from ..store.runs import Run, parse_id, select_runs, toolchain_of
-from ..triage.text import ESCAPES
 from ..units import show_duration, show_size
-from .output import ago, bug_json, command, console, print_facts, print_json, run_json, show_blame, text, verdict_text
+from .output import (
+    ago,
+    bug_json,
+    command,
+    console,
+    print_facts,
+    print_json,
+    run_json,
+    show_bisected,
+    show_blame,
+    show_trigger,
+    text,
+    verdict_text,
+)
 from .targets import find_run
 from .text import show_settings
 
@@ -28,11 +41,17 @@ def main(args: Namespace) -> int:
     if kind == "b":
         bug = get_bug(db, number)
         recent = [other.id for other in select_runs(db, "bug = ? ORDER BY id DESC LIMIT 10", bug.number)]
+        relatives = [other.id for other in related(bug, list_bugs(db, "cause IS NOT NULL"))]
         if args.json:
-            print_json(bug_json(bug) | {"runs": recent, "example": details})
+            print_json(bug_json(bug) | {"runs": recent, "related": relatives, "run": details})
             return 0
         facts = {
             "bug": f"{bug.id}, {bug.state}: {bug.title}",
+            "because": bug.reason,
+            "trigger": show_trigger(bug) or f"not known; try `{command(f'minimize {bug.id}', args.dir)}`",
+            "hit rate": bug.tries and f"{bug.hits} of {bug.tries} reruns",
+            "bisected": bug.bisected and show_bisected(bug.bisected),
+            "related": " ".join(relatives),
             "seen": ", ".join(f"{count} x on {device}" for device, count in bug.devices.items() if count),
             "when": f"first {ago(bug.first_seen)}, last {ago(bug.last_seen)}",
             "blame": show_blame(bug),
@@ -81,16 +100,7 @@ def print_run(out: Console, db: Database, run: Run, folder: Path) -> None:
     )
     for name in ("stdout", "stderr", "stacks") if run.folder else ():
         assert run.folder
-        log = read_log(run.folder / LOG_FILES[name])
-        # A stack dump has its innermost frames first.
-        lines = (
-            log.rpartition("\nProcess ")[2].splitlines()[1:LOG_LINES]
-            if name == "stacks"
-            else log.splitlines()[-LOG_LINES:]
-        )
-        if "Fatal Python error" in log:
-            lines = log[log.index("Fatal Python error") :].splitlines()[:LOG_LINES]
-        if lines:
+        if lines := telling_lines(read_log(run.folder / LOG_FILES[name]), LOG_LINES):
             out.print(text(""), text(LOG_FILES[name], "bold"), sep="\n")
             for line in lines:
-                out.print(text(ESCAPES.sub("", line[:300]).expandtabs()), soft_wrap=True)
+                out.print(text(line[:300].expandtabs()), soft_wrap=True)

@@ -1,6 +1,7 @@
 """Finds what a run id, a bug id or a seed stands for."""
 
-from ..store.bugs import example_run, get_bug
+from ..errors import UserError
+from ..store.bugs import Bug, example_run, get_bug
 from ..store.database import Database
 from ..store.runs import Run, get_run, parse_id, run_with_seed
 
@@ -10,3 +11,12 @@ def find_run(db: Database, target: str) -> Run:
     if kind == "b":
         return example_run(db, get_bug(db, number))
     return get_run(db, number) if kind == "r" else run_with_seed(db, number)
+
+
+def find_bug(db: Database, target: str) -> Bug:
+    kind, number = parse_id(target)
+    if kind == "b":
+        return get_bug(db, number)
+    if (run := find_run(db, target)).bug is None:
+        raise UserError(f"{run.id} belongs to no bug: its verdict is {run.verdict or 'not in yet'}")
+    return get_bug(db, run.bug)

@@ -10,18 +10,20 @@ from rich.live import Live
 from rich.text import Text
 
 from ..runner import Listener, Runner
+from ..store.bugs import Bug
 from ..store.runs import Run
 from ..triage.verdict import BUG_VERDICTS
 from ..units import show_duration
-from .output import console, print_json, run_json, table, text, verdict_text
+from .output import console, print_json, run_json, show_trigger, table, text, verdict_text
 from .text import count, show_settings
 
 MOST_LIVE_ROWS = 20
 
 
 class View(Listener):
-    def __init__(self, as_json: bool, purpose: str) -> None:
-        self.as_json, self.purpose = as_json, purpose
+    def __init__(self, as_json: bool, purpose: str, lines: bool = True) -> None:
+        """Shows the runs with this purpose. Without `lines`, they are not the command's JSON."""
+        self.as_json, self.purpose, self.json_lines = as_json, purpose, as_json and lines
         self.out, self.lock = console(stderr=as_json), threading.Lock()
         self.started = time.monotonic()
         self.verdicts: Counter[str] = Counter()
@@ -37,13 +39,24 @@ class View(Listener):
                 self.verdicts[run.verdict or ""] += 1
             elif not new_bug:  # a follow-up is news only when it finds something
                 return
-            if self.as_json:
+            if self.json_lines:
                 print_json(run_json(run))
             else:
                 self.out.print(run_line(run, new_bug), soft_wrap=True)
 
     def notice(self, message: str) -> None:
         self.out.print(text(message, "yellow"), soft_wrap=True)
+
+    def investigated(self, before: Bug, after: Bug) -> None:
+        if after.number != before.number:
+            news = f"has the same cause as {after.id}, and is now part of it"
+        elif after.state != before.state:
+            news = f"is {after.state}: {after.reason}"
+        elif after.trigger is None:
+            news = f"did not show again in {count(after.tries, 'run')}"
+        else:
+            news = f"needs {show_trigger(after)}; it showed in {after.hits} of {after.tries} reruns"
+        self.out.print(text(f"{before.id} {news}", "bold cyan"), soft_wrap=True)
 
     def totals(self) -> str:
         verdicts = ", ".join(f"{number} {verdict}" for verdict, number in Counter(dict(self.verdicts)).most_common())

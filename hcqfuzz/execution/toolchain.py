@@ -8,7 +8,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Toolchain:
     compiler: str
     tool_settings: dict[str, str]
     workdir: str
+    repository: str | None = None  # that the folder was exported from, and can be again
     host: str = platform.node()
     kernel: str = f"{platform.system()} {platform.release()} {platform.machine()}"
     python: str = platform.python_version()
@@ -69,6 +71,32 @@ def tinygrad_version(root: Path) -> str:
     return match[1] if match else "unknown"
 
 
+def commit_of(root: Path) -> str | None:
+    git = ["git", "--no-optional-locks", "-C", str(root)]
+    commit = first_line([*git, "rev-parse", "HEAD"]) if (root / ".git").exists() else None
+    return commit and commit + "-modified" * bool(first_line([*git, "status", "--porcelain", "--", "tinygrad"]))
+
+
+def source_stamp(toolchain: Toolchain) -> int:
+    """Changes whenever tinygrad's source does, and is quick enough to take around every run."""
+    stamps, folders = [], [os.path.join(toolchain.tinygrad, "tinygrad")]
+    for folder in folders:
+        with suppress(FileNotFoundError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.endswith(".py"):
+                    stamps.append((entry.name, entry.stat().st_ctime_ns))
+                elif entry.name != "__pycache__" and entry.is_dir():
+                    folders.append(entry.path)
+    return hash(frozenset(stamps))
+
+
+def refreshed(old: Toolchain) -> Toolchain:
+    """After its source has changed."""
+    root = Path(old.tinygrad)
+    commit = old.commit if old.repository else commit_of(root)
+    return replace(old, version=tinygrad_version(root), commit=commit, source_hash=source_hash(root))
+
+
 def find_toolchain(
     tinygrad: Path | None, tool_settings: Mapping[str, str] | None = None, workdir: Path | None = None
 ) -> Toolchain:
@@ -84,7 +112,7 @@ def find_toolchain(
         tinygrad=str(root),
         own_tinygrad=tinygrad is None,
         version=tinygrad_version(root),
-        commit=first_line(["git", "-C", str(root), "rev-parse", "HEAD"]) if (root / ".git").exists() else None,
+        commit=commit_of(root),
         source_hash=source_hash(root),
         compiler=first_line([env["CC"], "--version"], env) or env["CC"],
         tool_settings=dict(tool_settings),

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ..execution.outcome import Outcome
-from ..store.bugs import file_run
 from ..store.database import Database
+from ..store.grouping import file_run
 from ..store.runs import select_runs
 from ..triage.rules import triage
 from ..triage.verdict import Verdict

@@ -34,6 +34,8 @@ class Catalog:
         own: list[str] = []
         for path in paths:
             own += self.load(path, own)
+        for name in own:
+            self.specs[name].file = str(self.files[name].absolute())
         self.default_names = own or shipped
         for kind in self.kinds:
             kind.checkout = checkout

@@ -36,6 +36,8 @@ class Plan:
     scale: str = "small"
     backend: str = "CPU"
     cards: int = 1
+    cards_offered: int = 1  # which plain values may depend on
+    spec_file: str | None = None  # for a spec that does not ship with hcqfuzz
     changed: dict[str, str] = field(default_factory=dict)  # the part of `env` that is not plain
     secrets: list[str] = field(default_factory=list)  # names whose values come from the shell and are never stored
     in_checkout: bool = False
@@ -88,6 +90,8 @@ def ask_spec(spec_type: type[TestSpec], device: DeviceSpec, seed: int, request: 
         stall_seconds=spec.stall_seconds and spec.stall_seconds * device.slowdown,
         memory_limit=request.memory_limit or MEMORY_LIMITS[request.scale],
         scale=request.scale,
+        cards_offered=request.cards,
+        spec_file=spec_type.file,
         changed={name: value for name, value in env.items() if name in changed and name not in secrets},
         secrets=secrets,
         in_checkout=spec.in_checkout,

@@ -15,6 +15,7 @@ class TestSpec:
     weight: float = 1.0  # share of device time
     stall_seconds: float | None = None  # no progress for this long is a hang
     in_checkout = False  # run in the folder that --tinygrad names
+    file: str | None = None  # set when a user's spec is loaded
     request = Request()  # set before `prepare`
 
     def name(self) -> str:
@@ -36,6 +37,7 @@ class KnobSpec(TestSpec):
 
     knobs: Sequence[Knob] = ()
     rules: Sequence[Rule] = ()
+    smallest: Sequence[Mapping[str, object]] = ()  # groups of sizes for the minimiser to try
     cmd: str | Sequence[str]
     timeout: float
 

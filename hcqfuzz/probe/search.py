@@ -3,12 +3,14 @@
 import json
 import os
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import adapter
-from .adapter import CandidateError, Kernel, Opts, Program
+from .adapter import CandidateError, Kernel, Program
 from .events import announce, emit, notice, setting
 
 if TYPE_CHECKING:
@@ -26,7 +28,9 @@ class Search:
         self.examiner: Examiner | None = None
 
     def choose(self, kernel: Kernel) -> Any:
-        if self.variants:
+        if self.replay and self.replay["suspects"] and (self.variants or self.checks_candidates):
+            self.try_suspects(kernel, self.replay["suspects"])
+        elif self.variants:
             self.fuzz(kernel)
         if kernel.beam:
             return self.by_replay(kernel, self.replay) if self.replay is not None else self.by_sample(kernel)
@@ -59,34 +63,36 @@ class Search:
         if self.examiner:
             self.examiner.check_candidate(program)
 
-    def suspects(self, kernel: Kernel) -> list[Opts]:
-        return [s["opts"] for s in (self.replay or {}).get("suspects", []) if s["kernel"] == kernel.key]
-
     def by_replay(self, kernel: Kernel, replay: dict[str, Any]) -> Any:
-        if suspects := self.suspects(kernel):
+        if suspects := [suspect["opts"] for suspect in replay["suspects"] if suspect["kernel"] == kernel.key]:
             emit("replayed")
             with adapter.only_candidates(kernel, suspects):
                 return self.by_search(kernel)
         if kernel.key in replay["choices"]:
-            try:
-                optimised = kernel.by_opts(replay["choices"][kernel.key])
-            except kernel.refused:
-                notice("this tinygrad refuses an optimisation that was recorded; the kernel gets its usual ones")
-            else:
+            if kernel.accepts(opts := replay["choices"][kernel.key]):
                 emit("replayed")
-                return optimised
+                return kernel.by_opts(opts)
+            notice("this tinygrad refuses an optimisation that was recorded; the kernel gets its usual ones")
         return kernel.by_heuristic()
 
     def fuzz(self, kernel: Kernel) -> None:
-        suspects = self.suspects(kernel)
-        if self.replay is not None and self.replay["suspects"] and not suspects:
-            return
-        emit("search", kernel=kernel.key, name=kernel.name)
-        if examiner := examiner_for(kernel):
-            for opts in suspects:
+        with self.examining(kernel) as examiner:
+            if examiner:
+                examiner.fuzz(random.Random(f"{self.seed} {kernel.key}"), self.variants)
+
+    def try_suspects(self, kernel: Kernel, suspects: list[dict[str, Any]]) -> None:
+        """On every kernel that takes them: under other settings or another tinygrad, theirs has another key."""
+        for suspect in suspects:
+            if suspect["kernel"] == kernel.key or (suspect["opts"] and kernel.accepts(suspect["opts"])):
                 emit("replayed")
-                examiner.examine(opts)
-            examiner.fuzz(random.Random(f"{self.seed} {kernel.key}"), self.variants)
+                with self.examining(kernel) as examiner:
+                    if examiner:
+                        examiner.examine(suspect["opts"])
+
+    @contextmanager
+    def examining(self, kernel: Kernel) -> Iterator["Examiner | None"]:
+        emit("search", kernel=kernel.key, name=kernel.name)
+        yield examiner_for(kernel)
         emit("searched", kernel=kernel.key, opts=None)
 
 

@@ -6,11 +6,12 @@ from contextlib import suppress
 from ..devices.leases import Unavailable
 from ..devices.spec import Device
 from ..investigate.attempts import CARD_MARK, attempts, plan_to_repeat, same_symptom
+from ..investigate.health import Health
 from ..runner import Runner
-from ..store.bugs import file_run, set_blame
+from ..store.bugs import update_bug
+from ..store.grouping import file_run
 from ..store.runs import Run, get_run
 from ..triage.verdict import Verdict
-from .health import Health
 
 MOST_OTHER_CARDS = 3
 
@@ -34,11 +35,11 @@ def blame(runner: Runner, health: Health, run: Run, broken: Sequence[Device]) ->
                     elsewhere = again[0]  # a sound card's word
                     break
     if elsewhere and same_symptom(elsewhere, run):
-        set_blame(runner.db, run.bug, "software")
+        update_bug(runner.db, run.bug, blame="software", suspect=None)
     elif broken and elsewhere:
         file_under_card(runner, run, broken)
     elif elsewhere and elsewhere.verdict == "pass":
-        set_blame(runner.db, run.bug, "hardware", run.device or " ".join(run.devices))
+        update_bug(runner.db, run.bug, blame="hardware", suspect=run.device or " ".join(run.devices))
 
 
 def file_under_card(runner: Runner, run: Run, broken: Sequence[Device]) -> None:
@@ -50,4 +51,4 @@ def file_under_card(runner: Runner, run: Run, broken: Sequence[Device]) -> None:
         file_run(runner.db, run.number, Verdict(run.verdict, run.title, signature, broken[0].id, run.detail))
         bug = get_run(runner.db, run.number).bug
         assert bug
-        set_blame(runner.db, bug, "hardware", cards)
+        update_bug(runner.db, bug, blame="hardware", suspect=cards)

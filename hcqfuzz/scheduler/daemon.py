@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..devices.leases import Unavailable
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
 from ..investigate.attempts import plan_to_repeat
+from ..investigate.checkouts import newest
+from ..investigate.health import Health
+from ..planning.catalog import Catalog
 from ..planning.knobs import Request, chance
 from ..planning.plan import Plan, make_plan
 from ..planning.spec import TestSpec
@@ -21,11 +25,12 @@ from ..store.retention import fit_budget
 from ..store.runs import Run
 from ..units import show_duration, show_size
 from .blame import blame
-from .health import Health
+from .investigator import Investigator
 from .picker import Picker, Share
 
 IDLE_SECONDS = 0.5
 HEARTBEAT_SECONDS = 5
+LOCAL_FOLLOW_SECONDS, REMOTE_FOLLOW_SECONDS = 2, 60
 
 
 @dataclass(frozen=True)
@@ -39,16 +44,19 @@ class Campaign:
     repeat_share: float
     disk_budget: int
     reset_command: str | None
+    investigate: bool
+    follow: tuple[Path, str] | None  # a repository and a branch
 
     def specs_for(self, kind: DeviceSpec) -> list[type[TestSpec]]:
         return [spec for spec in self.specs if spec().runs_on(kind)]
 
 
 class Daemon:
-    def __init__(self, campaign: Campaign, runner: Runner) -> None:
+    def __init__(self, campaign: Campaign, catalog: Catalog, runner: Runner) -> None:
         self.campaign, self.runner = campaign, runner
         self.picker = Picker(campaign.specs, campaign.seed)
         self.health = Health(runner, campaign.reset_command)
+        self.investigator = Investigator(runner, catalog, self.picker.seconds)
         self.job_slots = threading.Semaphore(campaign.jobs)
         self.run_slots = None if campaign.runs is None else threading.Semaphore(campaign.runs)
         self.last_problem = ""
@@ -57,6 +65,8 @@ class Daemon:
         campaign, runner = self.campaign, self.runner
         kinds = [k for k in campaign.requests for _ in [d for d in runner.devices if d.kind is k][: campaign.jobs]]
         started, next_beat = time.monotonic(), 0.0
+        if campaign.follow:  # on the side, since a fetch can take minutes
+            threading.Thread(target=self.follow, args=campaign.follow, daemon=True).start()
         with ThreadPoolExecutor(len(kinds)) as threads:
             workers = {threads.submit(self.work, kind) for kind in kinds}
             try:
@@ -82,6 +92,19 @@ class Daemon:
                     f"each bug's first and fastest run alone exceed the disk budget of {show_size(budget)}"
                 )
 
+    def follow(self, repository: Path, ref: str) -> None:
+        runner = self.runner
+        fetches = runner.toolchain.repository != str(repository.absolute())
+        while not runner.stop.wait(REMOTE_FOLLOW_SECONDS if fetches else LOCAL_FOLLOW_SECONDS):
+            try:
+                latest = newest(runner.db, runner.toolchain, repository, ref)
+            except (UserError, OSError) as error:
+                runner.notice_once(f"cannot follow {ref} for now: {error}")
+            else:
+                if latest.commit != runner.toolchain.commit:
+                    runner.toolchain = latest
+                    runner.listener.notice(f"{ref} has moved: fuzzing {latest.commit}")
+
     def work(self, kind: DeviceSpec) -> None:
         runner, specs = self.runner, self.campaign.specs_for(kind)
         own_devices = [device for device in runner.devices if device.kind is kind]
@@ -90,6 +113,8 @@ class Daemon:
                 if self.run_slots and not self.run_slots.acquire(blocking=False):
                     return
                 self.health.retest(own_devices)
+                if self.campaign.investigate:
+                    self.investigator.take_turn(kind)
                 ran = self.fuzz_once(kind, specs)
             if not ran:
                 if self.run_slots:

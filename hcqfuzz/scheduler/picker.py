@@ -68,5 +68,8 @@ class Picker:
             share.rests_until = time.monotonic() + wait
             return wait
 
+    def seconds(self) -> float:
+        return sum(share.seconds for share in self.shares)
+
     def hopeless(self) -> bool:
         return all(share.strikes >= HOPELESS_STRIKES and not share.ever_ran for share in self.shares)

@@ -1,11 +1,17 @@
 """Bugs: a grouping of failed runs that can be revised, under ids that stay valid."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..errors import UserError
-from ..triage.verdict import BUG_VERDICTS, Verdict
+from ..triage.verdict import BUG_VERDICTS
 from .database import Database
-from .runs import Run, select_runs
+from .runs import Run, get_run, select_runs
+
+COPIED = ("signature", "verdict", "title", "state", "reason", "blame", "suspect", "hits", "tries", "example")
+LIVE_STATES = ("open", "regressed")
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,13 @@ class Bug:
     state: str
     blame: str | None
     suspect: str | None
+    reason: str
+    hits: int
+    tries: int
+    minimised: bool
+    trigger: dict[str, str] | None
+    example: int | None
+    bisected: dict[str, Any] | None
     count: int
     devices: dict[str, int]
     first_seen: float
@@ -45,10 +58,13 @@ def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
                     devices=devices,
                     first_seen=min(group[2] for group in groups),
                     last_seen=max(group[3] for group in groups),
-                    **{name: row[name] for name in ("signature", "verdict", "title", "state", "blame", "suspect")},
+                    minimised=bool(row["minimised"]),
+                    trigger=json.loads(row["cause"] or "null"),
+                    bisected=json.loads(row["bisected"] or "null"),
+                    **{name: row[name] for name in COPIED},
                 )
             )
-    return sorted(bugs, key=lambda bug: (BUG_VERDICTS.index(bug.verdict), bug.number))
+    return sorted(bugs, key=lambda bug: (bug.state not in LIVE_STATES, BUG_VERDICTS.index(bug.verdict), bug.number))
 
 
 def get_bug(db: Database, number: int) -> Bug:
@@ -61,31 +77,24 @@ def get_bug(db: Database, number: int) -> Bug:
 
 def example_run(db: Database, bug: Bug) -> Run:
     """The easiest to look into: one with logs, the fewest unusual settings, then the quickest."""
+    if bug.example:
+        return get_run(db, bug.example)
     runs = select_runs(db, "bug = ? ORDER BY bytes IS NULL, id LIMIT 20", bug.number)
     return min(runs, key=lambda run: (run.folder is None, run.purpose != "fuzz", len(run.plan.changed), run.seconds))
 
 
-def file_run(db: Database, number: int, found: Verdict) -> bool:
-    """Gives a run its verdict, or a new one, and puts it under its bug. True if that bug is new."""
-    with db.transaction():
-        run = db.execute("SELECT bug, purpose, devices FROM runs WHERE id = ?", number)[0]
-        bug, is_new = None, False
-        if found.is_bug and run["purpose"] != "health":
-            bug = db.value("SELECT id FROM bugs WHERE signature = ? AND merged_into IS NULL", found.signature)
-            if is_new := bug is None:
-                insert = "INSERT INTO bugs (signature, verdict, title) VALUES (?, ?, ?) RETURNING id"
-                bug = db.value(insert, found.signature, found.verdict, found.title)
-            suspect = db.value("SELECT suspect FROM bugs WHERE id = ?", bug)
-            if suspect and not set(suspect.split()) & set(run["devices"].split()):
-                set_blame(db, bug, "software")  # it was only rare
-        db.execute(
-            "UPDATE runs SET verdict = ?, title = ?, signature = ?, detail = ?, device = ?, bug = ? WHERE id = ?",
-            *(found.verdict, found.title, found.signature, found.detail, found.device, bug, number),
-        )
-        if run["bug"] not in (None, bug) and not db.value("SELECT 1 FROM runs WHERE bug = ?", run["bug"]):
-            db.execute("UPDATE bugs SET merged_into = ? WHERE id = ?", bug, run["bug"])
-    return is_new
+def related(bug: Bug, bugs: Sequence[Bug]) -> list[Bug]:
+    """Other symptoms of the same settings, or the same symptom under other values of them."""
+    trigger = bug.trigger or {}
+    return [
+        other
+        for other in bugs
+        if trigger and other.trigger and other.number != bug.number
+        if other.trigger == trigger or (other.signature == bug.signature and other.trigger.keys() == trigger.keys())
+    ]
 
 
-def set_blame(db: Database, bug: int, blame: str, suspect: str | None = None) -> None:
-    db.execute("UPDATE bugs SET blame = ?, suspect = ? WHERE id = ?", blame, suspect, bug)
+def update_bug(db: Database, number: int, **columns: object) -> None:
+    db.execute(
+        f"UPDATE bugs SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?", *columns.values(), number
+    )

@@ -8,8 +8,8 @@ from typing import Any
 from ..execution.launch import REPLAY_FILE
 from ..execution.outcome import Outcome, Reported
 from ..triage.verdict import Verdict
-from .bugs import file_run
 from .database import Database
+from .grouping import file_run
 from .retention import drop_folder, thin_out
 from .runs import run_folder
 
@@ -42,7 +42,7 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, card
         )
         is_new = file_run(db, number, found)
         if keep:
-            thin_out(db, found.signature)
+            thin_out(db, found.signature, db.value("SELECT bug FROM runs WHERE id = ?", number))
         else:
             drop_folder(db, number)
     return is_new

@@ -8,6 +8,7 @@ from .runs import run_folder
 RECENT_KEPT = 5
 PASSES_AT_ONCE = 2000
 FINISHED_WITH_FOLDER = "bytes IS NOT NULL AND verdict IS NOT NULL"
+NEEDED_RUNS = "SELECT example FROM bugs WHERE example UNION SELECT run FROM trials WHERE run"
 
 
 def drop_folder(db: Database, number: int) -> None:
@@ -16,17 +17,17 @@ def drop_folder(db: Database, number: int) -> None:
     db.execute("UPDATE runs SET bytes = NULL WHERE id = ?", number)
 
 
-def spare_folders(db: Database, signature: str, recent: int) -> list[int]:
-    """All but the first, the fastest and the most recent runs with this symptom."""
-    rows = db.execute(
-        f"SELECT id, seconds FROM runs WHERE signature = ? AND {FINISHED_WITH_FOLDER} ORDER BY id", signature
-    )
+def spare_folders(db: Database, signature: str, bug: int | None, recent: int) -> list[int]:
+    """All but the first, the fastest and the most recent runs of a bug, or of one reason that is no bug."""
+    query = f"SELECT id, seconds FROM runs WHERE signature = ? AND bug IS ? AND {FINISHED_WITH_FOLDER} ORDER BY id"
+    rows = db.execute(query, signature, bug)
     fastest = min(rows, key=lambda row: row["seconds"], default=None)
-    return [row["id"] for row in rows[1 : max(0, len(rows) - recent)] if row is not fastest]
+    needed = {row[0] for row in db.execute(NEEDED_RUNS)}
+    return [row["id"] for row in rows[1 : max(0, len(rows) - recent)] if row is not fastest and row["id"] not in needed]
 
 
-def thin_out(db: Database, signature: str) -> None:
-    for number in spare_folders(db, signature, RECENT_KEPT):
+def thin_out(db: Database, signature: str, bug: int | None) -> None:
+    for number in spare_folders(db, signature, bug, RECENT_KEPT):
         drop_folder(db, number)
 
 
@@ -40,15 +41,15 @@ def fit_budget(db: Database, budget: int) -> bool:
     if used_bytes(db) <= budget:
         return True
     rows = db.execute(f"SELECT id FROM runs WHERE {FINISHED_WITH_FOLDER} AND bug IS NULL")
-    signatures = db.execute(f"SELECT DISTINCT signature FROM runs WHERE {FINISHED_WITH_FOLDER}")
-    recent = sorted(number for (signature,) in signatures for number in spare_folders(db, signature, 0))
+    groups = db.execute(f"SELECT DISTINCT signature, bug FROM runs WHERE {FINISHED_WITH_FOLDER}")
+    recent = sorted(number for signature, bug in groups for number in spare_folders(db, signature, bug, 0))
     for number in [row["id"] for row in rows] + recent:
         if used_bytes(db) > budget:
             drop_folder(db, number)
     for expendable in ("bug IS NULL", "1"):
         forget = (
             "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE verdict IS NOT NULL AND bytes IS NULL"
-            f" AND {expendable} ORDER BY id LIMIT {PASSES_AT_ONCE}) RETURNING id"
+            f" AND {expendable} AND id NOT IN ({NEEDED_RUNS}) ORDER BY id LIMIT {PASSES_AT_ONCE}) RETURNING id"
         )
         while used_bytes(db) > budget and db.execute(forget):
             pass

@@ -17,7 +17,16 @@ CREATE TABLE bugs (
     signature TEXT NOT NULL,
     verdict TEXT NOT NULL,
     title TEXT NOT NULL,
-    state TEXT NOT NULL DEFAULT 'open',
+    state TEXT NOT NULL DEFAULT 'open', -- or fixed, regressed, ignored
+    reason TEXT NOT NULL DEFAULT '',    -- for that state
+    hits INTEGER NOT NULL DEFAULT 0,    -- in the reruns that confirmed it
+    tries INTEGER NOT NULL DEFAULT 0,
+    minimised INTEGER NOT NULL DEFAULT 0,
+    cause TEXT,                         -- the trigger, as JSON; NULL until minimised, or if it never showed again
+    base TEXT,                          -- spec, scale and backend, whose plain settings the trigger is on top of
+    example INTEGER,                    -- the smallest run that shows it
+    verified_with TEXT,                 -- hash of the last tinygrad that it was replayed on
+    bisected TEXT,                      -- JSON
     blame TEXT,   -- 'software' or 'hardware', once another card has been tried
     suspect TEXT, -- the cards that 'hardware' means
     merged_into INTEGER REFERENCES bugs
@@ -62,6 +71,12 @@ CREATE TRIGGER tally AFTER UPDATE OF verdict ON runs WHEN new.purpose = 'fuzz' B
     INSERT INTO tallies VALUES (new.host, new.devices, new.spec, new.verdict, 1, new.seconds)
         ON CONFLICT DO UPDATE SET runs = runs + 1, seconds = seconds + new.seconds;
 END;
+
+-- What each plan of an unfinished investigation has given so far, so that it can resume.
+CREATE TABLE trials (
+    inquiry TEXT, plan TEXT, hits INTEGER NOT NULL, passes INTEGER NOT NULL, others INTEGER NOT NULL, run INTEGER,
+    PRIMARY KEY (inquiry, plan)
+) WITHOUT ROWID;
 
 -- Cards that get no runs.
 CREATE TABLE holds (

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from ..events import notice
@@ -127,10 +127,7 @@ def watch_search(on_candidate: Callable[[Opts], None], check: Callable[[Program]
 @contextmanager
 def only_candidates(kernel: Kernel, candidates: Sequence[Opts]) -> Iterator[None]:
     """Makes BEAM build and time just these, in the way that it did when it met them."""
-    search, waiting = internal(SEARCH), []
-    for opts in candidates:
-        with suppress(kernel.refused):
-            waiting.append(kernel.schedule(opts))
+    search, waiting = internal(SEARCH), [kernel.schedule(opts) for opts in candidates if kernel.accepts(opts)]
     rounds, original = iter([dict(enumerate(waiting))]), search.get_kernel_actions
     search.get_kernel_actions = lambda *args, **kwargs: next(rounds, {})
     try:

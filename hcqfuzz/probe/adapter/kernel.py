@@ -86,6 +86,13 @@ class Kernel:
             scheduler.apply_opt(as_opt(*opt))
         return scheduler
 
+    def accepts(self, opts: Opts) -> bool:
+        try:
+            self.schedule(opts)
+        except self.refused:
+            return False
+        return True
+
     @cached_property
     def name(self) -> str:
         return str(self.by_opts([]).arg.function_name)

@@ -38,7 +38,11 @@ class Judge:
 
     def fail(self, phase: str, what: str, tensor: str, evidence: str, verdict: str = "wrong-result") -> Failure:
         detail = f"step {self.step}, {phase}, {tensor}: {evidence}"
-        return Failure(verdict, f"{phase}: {what}", detail, step=self.step, phase=phase, tensor=tensor)
+        failure = Failure(verdict, f"{phase}: {what}", detail, step=self.step, phase=phase, tensor=tensor)
+        if "loss" in what or "gradient" in what:
+            # Which of these a fault shows in first depends on the model's shape more than on the fault.
+            failure.fields["signature"] = f"{verdict}: loss or gradients"
+        return failure
 
     def finite(self, phase: str, what: str, tensor: str, values: Array | float) -> None:
         if bad := np.count_nonzero(~np.isfinite(values)):

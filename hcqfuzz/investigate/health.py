@@ -21,7 +21,7 @@ class KnownAnswer(TestSpec):
 
 
 class Health:
-    def __init__(self, runner: Runner, reset_command: str | None) -> None:
+    def __init__(self, runner: Runner, reset_command: str | None = None) -> None:
         self.runner, self.reset_command = runner, reset_command
 
     def test(self, device: Device) -> bool:

@@ -1,0 +1,46 @@
+"""`hcqfuzz minimize`."""
+
+from argparse import Namespace
+
+from ..devices.backends import find_kind
+from ..investigate.inquiries import inquiry, spec_of
+from ..investigate.minimize import minimize
+from ..planning.catalog import Catalog
+from ..store.bugs import Bug, example_run, get_bug, list_bugs
+from ..store.database import Database
+from .context import open_catalog
+from .output import bug_json, command, print_json, text
+from .session import session, toolchain_like
+from .targets import find_bug
+from .view import View
+
+
+def main(args: Namespace) -> int:
+    db, catalog, view = Database(args.dir, create=False), open_catalog(args), View(args.json, "minimize", lines=False)
+    asked = find_bug(db, args.target)
+    waiting = [] if asked.trigger is not None else [asked]
+    split: list[str] = []
+    while waiting:
+        minimize_one(args, catalog, db, waiting[0], view)
+        # The runs that its trigger does not explain are a bug of their own now, or turn out to be this one.
+        waiting = list_bugs(db, "signature = ? AND NOT minimised", asked.signature)
+        split += [bug.id for bug in waiting[:1]]
+    bug = get_bug(db, asked.number)
+    if args.json:
+        others = {get_bug(db, int(name[1:])).id for name in split} - {bug.id}
+        print_json(bug_json(bug) | {"bug": bug.id, "runs": view.verdicts.total(), "split": sorted(others)})
+    else:
+        if asked.trigger is not None:
+            view.investigated(bug, bug)
+        view.out.print(text(f"Next: `{command(f'report {bug.id}', args.dir)}` writes it up."), soft_wrap=True)
+    return int(bug.trigger is None)
+
+
+def minimize_one(args: Namespace, catalog: Catalog, db: Database, bug: Bug, view: View) -> None:
+    run = example_run(db, bug)
+    with session(args, catalog, db, run.plan, toolchain_like(db, run, args.tinygrad), view) as runner:
+        jobs = args.jobs or max(1, min(4, len(runner.devices) // run.plan.cards))  # wider searches waste most runs
+        with inquiry(runner, bug, "minimize", jobs) as trials:
+            plan = trials.original.plan
+            minimize(trials, bug, spec_of(plan, catalog), find_kind(catalog.kinds, plan.backend))
+    view.investigated(bug, get_bug(db, bug.number))

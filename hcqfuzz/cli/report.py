@@ -1,0 +1,23 @@
+"""`hcqfuzz report`."""
+
+from argparse import Namespace
+
+from ..investigate.report import write_report
+from ..store.bugs import example_run
+from ..store.database import Database
+from ..store.runs import toolchain_of
+from .output import console, print_json, text
+from .targets import find_bug
+
+
+def main(args: Namespace) -> int:
+    db = Database(args.dir, create=False)
+    bug = find_bug(db, args.target)
+    run, folder = example_run(db, bug), db.folder / "reports" / bug.id
+    markdown, line = write_report(folder, bug, run, toolchain_of(db, run))
+    if args.json:
+        print_json({"bug": bug.id, "path": str(folder), "command": line, "markdown": markdown})
+    else:
+        print(markdown, end="")
+        console(stderr=True).print(text(f"The report and its reproducer are in {folder}."), soft_wrap=True)
+    return 0

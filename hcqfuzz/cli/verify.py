@@ -1,0 +1,47 @@
+"""`hcqfuzz verify`."""
+
+from argparse import Namespace
+
+from ..errors import UserError
+from ..investigate.inquiries import inquiry
+from ..investigate.verify import verify
+from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
+from ..store.database import Database
+from .context import open_catalog
+from .output import bug_json, print_json, text
+from .session import session, toolchain_like
+from .targets import find_bug
+from .view import View
+
+
+def main(args: Namespace) -> int:
+    db, catalog, view = Database(args.dir, create=False), open_catalog(args), View(args.json, "", lines=False)
+    # Replaying a lost host could take the machine down again, so that has to be asked for by name.
+    bugs = [find_bug(db, target) for target in args.targets] or [
+        bug for bug in list_bugs(db) if bug.state in LIVE_STATES and bug.verdict != "host-lost"
+    ]
+    results, status = [], 0
+    for bug in bugs:
+        run = example_run(db, bug)
+        try:
+            with (
+                session(args, catalog, db, run.plan, toolchain_like(db, run, args.tinygrad), view) as runner,
+                inquiry(runner, bug, "verify", args.jobs or max(1, len(runner.devices) // run.plan.cards)) as trials,
+            ):
+                tally = verify(trials, bug)
+        except UserError as error:  # the other bugs can still be tried
+            view.notice(f"{bug.id} could not be tried: {error}")
+            status = 2
+            continue
+        bug = get_bug(db, bug.number)
+        results.append(bug_json(bug) | {"bug": bug.id, "verify": tally._asdict()})
+        other_way = f", {tally.others} failed another way" if tally.others else ""
+        view.out.print(
+            text(f"{bug.id} {bug.state}: showed in {tally.hits} of {tally.tries} runs{other_way}: {bug.title}"),
+            soft_wrap=True,
+        )
+    if args.json:
+        print_json(results)
+    elif not bugs:
+        view.out.print("No bug is open.")
+    return status

@@ -1,0 +1,124 @@
+"""Takes a failure down to the settings that it needs, and then to the smallest run that shows it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..devices.spec import DeviceSpec
+from ..errors import UserError
+from ..planning.knobs import Request, Table
+from ..planning.plan import Plan, make_plan, on_device
+from ..planning.spec import KnobSpec, TestSpec
+from ..store.bugs import Bug, update_bug
+from ..store.grouping import settle_cause
+from .attempts import plan_to_repeat
+from .odds import runs_needed
+from .reduction import needed_items
+from .trials import Trials
+
+# Of keeping a setting that a flaky failure does not need. Low, because that would make it a bug of its own.
+RISK = 0.02
+MOST_SMALLER_VALUES = 3
+
+
+def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: DeviceSpec) -> None:
+    db, plan = trials.runner.db, plan_to_repeat(trials.original)
+    confirmed = trials.confirm(plan)
+    update_bug(db, bug.number, hits=confirmed.hits, tries=confirmed.tries)
+    if confirmed.hits:
+        passes = runs_needed(confirmed.hits, confirmed.hits + confirmed.passes, RISK) if confirmed.passes else 1
+        trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
+        example = trials.tally(smallest).run or confirmed.run
+        assert example
+        settle_cause(db, bug.number, trials.original, trigger, example)
+    else:
+        update_bug(db, bug.number, minimised=True)
+    trials.forget()
+
+
+class Minimiser:
+    def __init__(self, trials: Trials, plan: Plan, spec: type[TestSpec] | None, kind: DeviceSpec, passes: int) -> None:
+        self.trials, self.plan, self.kind, self.passes = trials, plan, kind, passes
+        self.spec = spec if spec and issubclass(spec, KnobSpec) else None
+        self.request = Request(plan.scale, plan.cards_offered, {}, True, plan.memory_limit)
+
+    def minimise(self) -> tuple[dict[str, str], Plan]:
+        # In the table's order, where a knob comes after those that its values depend on.
+        order = [knob.name for knob in self.spec.knobs] if self.spec else []
+        settings = sorted(self.plan.changed.items(), key=lambda item: [*order, item[0]].index(item[0]))
+        trigger = self.lower_sizes(dict(self.needed(settings, lambda some: self.plan_with(dict(some)))))
+        plan = self.plan_with(trigger) or self.plan
+        if plan.replay and plan.replay["choices"]:
+            plan = self.needed_kernels(plan)
+        # A smaller model has other kernels, which the recorded choices would not reach.
+        if not (plan.replay and plan.replay["choices"]):
+            plan = self.smallest(trigger, plan.replay) or plan
+        return trigger, plan
+
+    def fail(self, plans: Sequence[Plan | None]) -> list[bool]:
+        tallies = iter(self.trials.look_for([plan for plan in plans if plan], self.passes))
+        return [plan is not None and next(tallies).hits > 0 for plan in plans]
+
+    def needed(self, items: Sequence[Any], plan_of: Callable[[list[Any]], Plan | None]) -> list[Any]:
+        return needed_items(items, lambda subsets: self.fail([plan_of(some) for some in subsets]), self.trials.jobs)
+
+    def plan_with(self, settings: Mapping[str, str]) -> Plan | None:
+        """Everything else is plain, which for a spec without knobs means unset. None if that is no valid plan."""
+        plan = self.plan
+        try:
+            if self.spec:
+                fresh = make_plan(self.spec, self.kind, plan.seed, replace(self.request, pins=settings))
+                return replace(plan, env=fresh.env, changed=fresh.changed, cards=fresh.cards)
+            kept = {name: value for name, value in plan.env.items() if name not in plan.changed}
+            env = {"DEV": self.kind.target, **kept, **settings}
+            return on_device(replace(plan, env=env, changed=dict(settings)), self.kind)
+        except UserError:
+            return None
+
+    def lower_sizes(self, trigger: dict[str, str]) -> dict[str, str]:
+        """So that a fault found with GPUS=4 and again with GPUS=3 ends as one bug with GPUS=2."""
+        if not self.spec:
+            return trigger
+        sizes = {name for group in self.spec.smallest for name in group}
+        for knob in (knob for knob in self.spec.knobs if knob.name in sizes & trigger.keys()):
+            others = {name: value for name, value in trigger.items() if name != knob.name}
+            plain, _ = Table(self.spec.knobs, self.spec.rules, self.kind, self.request).resolve(others)
+            lower = sorted(int(v) for v in knob.other_values(plain) if int(v) < int(trigger[knob.name]))
+            tried = (trigger | {knob.name: str(value)} for value in lower[:MOST_SMALLER_VALUES])
+            trigger = next((settings for settings in tried if self.fail([self.plan_with(settings)])[0]), trigger)
+        return trigger
+
+    def needed_kernels(self, plan: Plan) -> Plan:
+        """Which of BEAM's choices matter, and which optimisations of those."""
+        replay = plan.replay or {}
+
+        def choosing(choices: Mapping[str, Any]) -> Plan:
+            return replace(plan, replay=replay | {"choices": dict(choices)})
+
+        if self.fail([choosing({})])[0]:  # the usual case, and quicker than a search
+            return choosing({})
+        choices = dict(self.needed(list(replay["choices"].items()), lambda some: choosing(dict(some))))
+        for kernel, opts in choices.items():
+            numbered = list(enumerate(opts))  # the same optimisation may be there twice
+            kept = self.needed(numbered, lambda some, k=kernel: choosing(choices | {k: [opt for _, opt in some]}))  # type: ignore[misc]
+            choices[kernel] = [opt for _, opt in kept]
+        return choosing(choices)
+
+    def smallest(self, trigger: Mapping[str, str], replay: dict[str, Any] | None) -> Plan | None:
+        plain = self.plan_with(trigger)
+
+        def shrunk(groups: Sequence[Mapping[str, object]]) -> Plan | None:
+            plan = self.plan_with(
+                {name: str(value) for group in groups for name, value in group.items()} | dict(trigger)
+            )
+            return plan and replace(plan, replay=replay)
+
+        groups = [
+            g for g in (self.spec.smallest if self.spec else ()) if plain and (s := shrunk([g])) and s.env != plain.env
+        ]
+        if not groups or self.fail([shrunk(groups)])[0]:
+            return shrunk(groups)
+        kept: list[Mapping[str, object]] = []
+        for group in groups:
+            kept += [group] * self.fail([shrunk([*kept, group])])[0]
+        return shrunk(kept)

@@ -1,0 +1,129 @@
+"""A bug report for tinygrad's tracker, with a reproducer that needs no hcqfuzz."""
+
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from ..execution.launch import REPLAY_FILE
+from ..execution.logs import read_log
+from ..execution.outcome import LOG_FILES
+from ..execution.toolchain import Toolchain
+from ..paths import PACKAGE, SHIPPED, TRAINER
+from ..planning.plan import SECRET_NAME
+from ..store.bugs import Bug
+from ..store.runs import Run
+from ..triage.text import clean_lines
+from .attempts import plan_to_repeat
+
+EVIDENCE_LINES = 30
+PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES"}
+NO_CACHES = shutil.ignore_patterns("__pycache__")
+
+
+def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tuple[str, str]:
+    """Fills the folder, and returns the Markdown and the shell line that fails when run in the folder."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    script = read_log(run.folder / "kernel.py") if run.folder else ""
+    if script:
+        (folder / "kernel.py").write_text(script)
+        line = "python3 kernel.py"
+        how = ["Save this as `kernel.py` and run it. It needs tinygrad and its compiler.", block(script, "python")]
+    else:
+        line = trainer_line(folder, run)
+        needs = "In the folder attached to this report, with `pip install tinygrad numpy autograd ziglang`:"
+        how = [needs if TRAINER in run.plan.cmd else "Run this:", block(line, "sh")]
+    (folder / "repro.sh").write_text(f'#!/bin/sh\ncd "$(dirname "$0")" && {line}\n')
+    (folder / "repro.sh").chmod(0o755)
+
+    secrets = [v for n, v in [*os.environ.items(), *run.plan.env.items()] if SECRET_NAME.search(n) and len(v) > 3]
+
+    def public(text: str) -> str:
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        for place in (toolchain.tinygrad, str(SHIPPED), str(Path.home())):
+            text = text.replace(f"{place}/", "…/") if len(place) > 1 else text
+        return text
+
+    rows = "\n".join(f"- {name}: {code(public(value))}" for name, value in facts(bug, run, toolchain).items() if value)
+    parts = [f"# {code(public(f'{bug.verdict}: {bug.title}'))}", rows, "## To reproduce", *how]
+    markdown = "\n\n".join([*parts, "## Evidence", block(public(evidence(run)), "text")]) + "\n"
+    (folder / "report.md").write_text(markdown)
+    return markdown, line
+
+
+def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
+    trigger = run.plan.changed if bug.trigger is None else bug.trigger
+    cards = {f"{card['name']} {card['driver']}".strip() for card in run.facts.get("cards", {}).values()}
+    found = bug.bisected or {}
+    return {
+        "Trigger" if bug.trigger is not None else "Settings (not minimised)": " ".join(
+            f"{name}={value}" for name, value in trigger.items() if not SECRET_NAME.search(name)
+        )
+        or "none: it fails with plain settings",
+        "Hit rate": f"{bug.hits} of {bug.tries} reruns" if bug.tries else "not measured",
+        "Fixed by" if found.get("fixed") else "Since": (found
+        and f"{found['commit']} (confidence {found['confidence']})")
+        or "",
+        "tinygrad": f"{toolchain.version} {toolchain.commit or ''}".strip(),
+        "Devices": f"{' '.join(bug.devices)} ({', '.join(sorted(cards))})",
+        "Compiler": toolchain.compiler,
+        "System": f"{toolchain.kernel}, Python {toolchain.python}",
+    }
+
+
+def trainer_line(folder: Path, run: Run) -> str:
+    plan = plan_to_repeat(run)
+    settings = {name: value for name, value in plan.env.items() if not SECRET_NAME.search(name)}
+    words = [f"{name}={value}" for name, value in (settings | {"CACHELEVEL": "0", "PYTHONFAULTHANDLER": "1"}).items()]
+    if TRAINER in plan.cmd:
+        shutil.copytree(SHIPPED / "examples/mlperf", folder / "mlperf", ignore=NO_CACHES)
+    command = ["mlperf/model_train.py" if word == TRAINER else word for word in plan.cmd]
+    line = shlex.join(["env", *words])
+    if plan.replay or PROBE_SETTINGS & settings.keys():  # it takes the probe to build the same kernels
+        shutil.copytree(PACKAGE / "probe", folder / "probe", ignore=NO_CACHES)
+        (folder / REPLAY_FILE).write_text(json.dumps(plan.replay))
+        line += f' HCQFUZZ_REPLAY={REPLAY_FILE} PYTHONPATH="probe/site${{PYTHONPATH:+:$PYTHONPATH}}"'
+    if run.verdict in ("hang", "timeout", "out-of-memory"):
+        command = ["timeout", "-s", "ABRT", str(math.ceil(run.seconds * 1.5)), *command]  # which prints the stack
+    line += f" {shlex.join(command)}"
+    if run.verdict == "out-of-memory" and plan.backend == "CPU":
+        return f"(ulimit -d {plan.memory_limit >> 10}; {line})"
+    if plan.expected_digest:  # the last line has the weights' digest
+        return f'weights() {{ {line} | tail -n 1; }}; test "$(weights)" = "$(weights)"'
+    return line
+
+
+def evidence(run: Run) -> str:
+    lines = [run.detail]
+    for name in ("stdout", "stderr", "stacks", "kernel_log") if run.folder else ():
+        assert run.folder
+        lines += telling_lines(read_log(run.folder / LOG_FILES[name]), EVIDENCE_LINES)
+    return "\n".join(filter(None, lines)) or run.title
+
+
+def telling_lines(log: str, count: int) -> list[str]:
+    """The end of a log, or the start of its last stack dump, which has the innermost frames first."""
+    start = max(log.rfind("Fatal Python error"), log.rfind("Current thread") if log.startswith("\nProcess ") else -1)
+    return clean_lines(log[start:])[:count] if start >= 0 else clean_lines(log[-200 * count :])[-count:]
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
+
+
+def fence(text: str, least: int) -> str:
+    """Longer than any run of backticks in the text, which therefore cannot close it."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code(text: str) -> str:
+    return f"{fence(text, 1)} {' '.join(printable(text).split())} {fence(text, 1)}"
+
+
+def block(text: str, language: str) -> str:
+    return f"{fence(text, 3)}{language}\n{printable(text).rstrip()}\n{fence(text, 3)}"
