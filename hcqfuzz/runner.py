@@ -21,6 +21,7 @@ from .store.bugs import Bug
 from .store.database import Database
 from .store.holds import holds
 from .store.results import finish_run
+from .store.retention import keep_newest
 from .store.runs import Run, begin_run, get_run, run_folder
 from .triage.rules import triage
 from .units import show_size
@@ -67,7 +68,7 @@ class Runner:
     def run(self, plan: Plan, devices: Sequence[Device], purpose: str) -> tuple[Run, bool]:
         """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
         toolchain, stamp = self.current_toolchain()
-        ids, launch = [device.id for device in devices], bind(plan, devices, toolchain)
+        ids, launch = [device.id for device in devices], bind(plan, devices, toolchain, self.db.folder / "bytecode")
         number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
         folder = run_folder(self.db, number)
         self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
@@ -93,6 +94,7 @@ class Runner:
         stamp = source_stamp(toolchain)
         if (known := self.stamped.get((toolchain.tinygrad, stamp))) is None:
             known = self.stamped[toolchain.tinygrad, stamp] = refreshed(toolchain)
+            keep_newest(self.db.folder / "bytecode")
         return known, stamp
 
     def notice_once(self, text: str) -> None:

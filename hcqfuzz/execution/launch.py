@@ -39,11 +39,13 @@ class Launch:
         return env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
 
-def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain) -> Launch:
+def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, bytecode: Path) -> Launch:
     env = FIXED_SETTINGS | toolchain.tool_settings | compiler_settings(toolchain.tool_settings) | plan.env
     env |= devices[0].kind.pin(env["DEV"], [device.card for device in devices])
     search_path = [str(PROBE_SITE), "" if toolchain.own_tinygrad else toolchain.tinygrad, env.get("PYTHONPATH", "")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
+    if not toolchain.own_tinygrad:
+        env["HCQFUZZ_BYTECODE"] = str(bytecode / toolchain.source_hash)
     program, *arguments = map(expand, plan.cmd)
     return Launch(
         command=[sys.executable if program in ("python", "python3") else program, *arguments],

@@ -1,7 +1,6 @@
 """Copies of tinygrad at given commits. They are exported, so the user's repository is only ever read."""
 
 import os
-import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -12,9 +11,9 @@ from pathlib import Path
 from ..errors import UserError
 from ..execution.toolchain import Toolchain, refreshed
 from ..store.database import Database
+from ..store.retention import keep_newest
 
 GIT_SECONDS = 600
-SPARE_EXPORTS = 3
 
 
 def git(repository: Path, *words: str) -> str:
@@ -58,18 +57,10 @@ def at_commit(db: Database, like: Toolchain, repository: Path, commit: str) -> T
             with suppress(OSError):  # another daemon was quicker
                 Path(scratch, "tree").rename(folder)
     os.utime(folder)
-    drop_old_exports(db)
+    in_use = "SELECT toolchains.facts FROM runs JOIN toolchains ON toolchains.id = toolchain WHERE verdict IS NULL"
+    keep_newest(exports, " ".join(row[0] for row in db.execute(in_use)))
     source = str(repository.absolute())
     return refreshed(replace(like, tinygrad=str(folder), own_tinygrad=False, commit=commit, repository=source))
-
-
-def drop_old_exports(db: Database) -> None:
-    query = "SELECT toolchains.facts FROM runs JOIN toolchains ON toolchains.id = toolchain WHERE verdict IS NULL"
-    in_use = " ".join(row[0] for row in db.execute(query))
-    exports = sorted((db.folder / "tinygrad").glob("[0-9a-f]*"), key=lambda folder: folder.stat().st_mtime)
-    for folder in exports[:-SPARE_EXPORTS]:
-        if folder.name not in in_use:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def newest(db: Database, like: Toolchain, repository: Path, ref: str) -> Toolchain:

@@ -66,8 +66,9 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
         )
         or "none: it fails with plain settings",
         "Hit rate": f"{bug.hits} of {bug.tries} reruns" if bug.tries else "not measured",
-        "Fixed by" if found.get("fixed") else "Since": (found
-        and f"{found['commit']} (confidence {found['confidence']})")
+        "Fixed by" if found.get("fixed") else "Since": (
+            found and f"{found['commit']} (confidence {found['confidence']})"
+        )
         or "",
         "tinygrad": f"{toolchain.version} {toolchain.commit or ''}".strip(),
         "Devices": f"{' '.join(bug.devices)} ({', '.join(sorted(cards))})",

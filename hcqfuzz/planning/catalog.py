@@ -49,7 +49,7 @@ class Catalog:
             classes = [c for c in vars(module).values() if isinstance(c, type) and c.__module__ == module.__name__]
             for found in dict.fromkeys(c for c in classes if not c.__name__.startswith("_")):
                 if issubclass(found, DeviceSpec):
-                    self.kinds.insert(0, found())
+                    self.kinds.insert(0, start_device(found, file))
                 elif issubclass(found, TestSpec) and found.get_exec_state is not TestSpec.get_exec_state:
                     name = found.__name__
                     if name in (*names, *taken) and self.files[name].resolve() != file.resolve():
@@ -83,6 +83,15 @@ class Catalog:
         if not chosen:
             raise UserError("no spec is left to run; see RUN_FILES, SKIP_FILES and the specs' weights")
         return chosen
+
+
+def start_device(kind: type[DeviceSpec], file: Path) -> DeviceSpec:
+    try:
+        device = kind()
+        device.cards()
+    except Exception as error:
+        raise UserError(f"{file}: device {kind.__name__}: {type(error).__name__}: {error}") from error
+    return device
 
 
 def import_file(file: Path) -> ModuleType:

@@ -27,7 +27,8 @@ def announce(opts: list[list[Any]]) -> None:
 
 @cache
 def notice(text: str) -> None:
-    print(f"hcqfuzz: {text}", file=sys.stderr)
+    if channel() is None:  # otherwise it could pass for the run's last words
+        print(f"hcqfuzz: {text}", file=sys.stderr)
     emit("notice", text=text)
 
 

@@ -4,6 +4,7 @@ import os
 import random
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from .adapter import Kernel, Opts, Program, build_together, is_refusal, random_variant
@@ -79,7 +80,7 @@ class Examiner:
             return
         shortest = shrink(opts, lambda shorter: type(self.attempt(shorter)) is type(found))
         found = self.attempt(shortest) or found
-        self.keep_evidence(shortest, built=isinstance(found, Problem))
+        self.keep_evidence(shortest)
         if isinstance(found, Exception):
             raise found  # its own message is its symptom
         sequence = " ".join(f"{name}({axis}, {argument})" for name, axis, argument in shortest) or "no optimisation"
@@ -90,11 +91,11 @@ class Examiner:
         emit("failure", verdict=found.verdict, title=title, signature=signature, detail=found.evidence, opts=shortest)
         raise SystemExit(f"{found.verdict}: {title}: kernel {self.kernel.name} with {sequence}: {found.evidence}")
 
-    def keep_evidence(self, opts: Opts, built: bool) -> None:
+    def keep_evidence(self, opts: Opts) -> None:
         if folder := os.environ.get("HCQFUZZ_FOLDER"):
             Path(folder, "kernel.py").write_text(self.bench.script(opts))
-            if built:
-                Path(folder, "kernel-source.txt").write_text(self.kernel.build(opts).source)
+            with suppress(Exception):  # it may be the lowering that fails
+                Path(folder, "kernel-source.txt").write_text(self.kernel.source(opts))
 
     def check_candidate(self, program: Program) -> None:
         try:

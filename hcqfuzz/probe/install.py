@@ -4,29 +4,40 @@ import faulthandler
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
 
 
 class TinygradFinder:
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "tinygrad":
+    def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "tinygrad":
             return None
         # Not only PathFinder: an editable install brings a finder of its own.
         others = (finder for finder in sys.meta_path if not isinstance(finder, TinygradFinder))
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
-        if spec and spec.loader:
-            run_module = spec.loader.exec_module
-
-            def run_then_attach(module: ModuleType) -> None:
-                run_module(module)
-                for feature in ("progress", "search"):
-                    import_module(f"{__package__}.{feature}").attach()
-
-            spec.loader.exec_module = run_then_attach  # type: ignore[method-assign]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = TinygradLoader(name, spec.loader.path)
         return spec
+
+
+class TinygradLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType | None:
+        """Keeps bytecode by the hash of the source. Python's own check misses a quick edit of the same size."""
+        usual = sys.pycache_prefix
+        sys.pycache_prefix = os.environ.get("HCQFUZZ_BYTECODE", usual)
+        try:
+            return super().get_code(fullname)
+        finally:
+            sys.pycache_prefix = usual
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        if self.name == "tinygrad":
+            for feature in ("progress", "search"):
+                import_module(f"{__package__}.{feature}").attach()
 
 
 def install() -> None:

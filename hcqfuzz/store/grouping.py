@@ -60,7 +60,11 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
                 update_bug(db, bug, blame="software", suspect=None)  # it was only rare
             if run.verdict is None and run.purpose == "fuzz":
                 # One that never showed again gets another try, from this new sighting.
-                db.execute("UPDATE bugs SET minimised = 0, example = ? WHERE id = ? AND minimised AND cause IS NULL", number, bug)
+                db.execute(
+                    "UPDATE bugs SET minimised = 0, example = ? WHERE id = ? AND minimised AND cause IS NULL",
+                    number,
+                    bug,
+                )
             if state == "fixed" and run.verdict is None and run.purpose == "fuzz":
                 update_bug(db, bug, state="regressed", reason=f"showed again in {run.id}")
                 is_news = True

@@ -35,9 +35,10 @@ def parse_frame(line: str) -> Frame | None:
 
 
 def site(frames: Sequence[Frame]) -> Frame | None:
-    """The innermost frame that says something: tinygrad's if there is one, and not a helper."""
+    """The innermost frame that says something: tinygrad's if there is one, and not a helper or a library's."""
     telling = [f for f in frames if f.file not in HELPER_FILES and not HELPER_FUNCTION.fullmatch(f.function)]
-    return next((f for f in reversed(telling) if f.tinygrads), telling[-1] if telling else None)
+    # The sort is stable, so among equals the innermost stays last.
+    return sorted(telling, key=lambda f: (f.tinygrads, "-packages/" not in f.path))[-1] if telling else None
 
 
 def is_our_fault(frames: Sequence[Frame]) -> bool:

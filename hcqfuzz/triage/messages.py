@@ -123,8 +123,11 @@ def set_up(chain: Chain) -> Verdict | None:
     for message in sorted(messages, key=lambda message: "acquire lock" not in message):
         if SET_UP.search(message):
             return verdict("setup-error", message, mask(message))
-    if chain.root.kind == "ModuleNotFoundError" and not chain.root.message.startswith("No module named 'tinygrad."):
-        return verdict("setup-error", chain.root.message)
+    root = chain.root
+    lacks_module = root.kind == "ModuleNotFoundError" and not root.message.startswith("No module named 'tinygrad.")
+    lacks_file = root.kind in ("FileNotFoundError", "PermissionError") and "/runtime/" not in str(root.frames[-1:])
+    if lacks_module or lacks_file:
+        return verdict("setup-error", root.message, mask(root.message))
     return None
 
 
@@ -140,8 +143,8 @@ def compile_error(chain: Chain) -> Verdict | None:
         if first is None and root.kind == "CalledProcessError":
             first = "the compiler " + root.message.rpartition("' ")[2]
         # Types and names in quotes differ from kernel to kernel.
-        identity = re.sub(r"""'[^']*'|"[^"]*\"""", "X", mask(first or root.message))
-        return verdict("compile-error", mask(first or root.message), identity, detail=first or "")
+        identity = re.sub(r"""'[^']*'|"[^"]*\"""", "X", mask(first or root.message or root.kind))
+        return verdict("compile-error", mask(first or root.message or root.kind), identity, detail=first or "")
     return None
 
 

@@ -209,14 +209,14 @@ class Evidence:
         who = outcome.spec or "the command"
         if name := self.signal_name():
             return verdict("crash", f"{who} died of {name}")
-        if outcome.status is None:
-            return verdict("pass", "no failure found in the log")
         noise = next((n for n, line in enumerate(self.stderr) if line.startswith("Exception ignored")), None)
         last = next(reversed(self.stderr[:noise]), "")
         if outcome.status in (126, 127) or "can't open file" in last or re.search(r"python\S*: No module named", last):
             return verdict("setup-error", last or f"{who}: command not found", mask(last))
         if reported := re.fullmatch(r"(wrong-result|non-finite|setup-error|unsupported): (.+?)(?:: (step .*))?", last):
             return verdict(reported[1], reported[2], detail=reported[3] or "")  # our trainer's, run by hand
+        if outcome.status is None:
+            return verdict("pass", "no failure found in the log")
         return verdict("crash", f"{who} exited with {outcome.status}" + (f": {mask(last)}" if last else ""))
 
 

@@ -73,7 +73,8 @@ def find_chains(lines: Sequence[str]) -> list[Chain]:
             if in_traceback:
                 frames.append(frame)
         elif match := (in_traceback and RAISED.fullmatch(line)) or LOOKS_RAISED.fullmatch(line):
-            if match[1].endswith("RemoteTraceback"):  # only wraps a worker's traceback, which follows
+            # The one only wraps a worker's traceback, which follows; the other is pytest's summary.
+            if match[1].endswith("RemoteTraceback") or (chains and line.startswith("FAILED")):
                 continue
             last = Raised(match[1].rpartition(".")[2], [match[2] or ""], frames, link == "cause")
             if not link or not chains:

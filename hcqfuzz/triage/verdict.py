@@ -34,7 +34,7 @@ class Verdict:
 
 def verdict(name: str, title: str, identity: str = "", device: str | None = None, detail: str = "") -> Verdict:
     """The title is the symptom, unless it holds something that varies; then `identity` is."""
-    title = " ".join(title.split())
+    title = " ".join(title.split()) or "no message"
     if len(title) > LONGEST_TITLE:
         title = title[: LONGEST_TITLE - 1] + "…"
     return Verdict(name, title, f"{name}: {identity or title}", device, detail)

@@ -24,6 +24,9 @@ def read_copies(tensor: Tensor) -> list[Array]:
     Reads the buffers themselves. `Tensor.numpy` would build kernels, which could be wrong too,
     and would show only the first replica.
     """
+    shape = [int(size) for size in tensor.shape]
+    if tensor.uop.base.op.name == "CONST":  # in 0.13 the optimizer's zeros have no buffer until it steps
+        return [np.full(shape, tensor.uop.base.arg, np.float32)]
     buffer: Any = tensor.uop.base.buffer
     parts = []
     for part in getattr(buffer, "bufs", [buffer]):
@@ -33,7 +36,7 @@ def read_copies(tensor: Tensor) -> list[Array]:
             parts.append(part.numpy())
     if len(parts) > 1 and tensor.uop.axis is not None:
         parts = [np.concatenate(parts)]  # only the batch axis is ever sharded
-    return [part.reshape([int(size) for size in tensor.shape]) for part in parts]
+    return [part.reshape(shape) for part in parts]
 
 
 def dropout_mask(before: Tensor, after: Tensor) -> Tensor:

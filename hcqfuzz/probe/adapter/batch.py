@@ -16,14 +16,12 @@ def build_together(kernel: Kernel, variants: Sequence[Opts], announce: Callable[
 
     if type(kernel.renderer).__name__ != "ClangRenderer" or not kernel.runs_in_process:
         return list(build_each())
-    compiler = kernel.renderer.compiler
-    compiler.compile_cached = lambda source: b""
-    try:
+    with kernel.without_compiler():
         programs = list(build_each())
-    finally:
-        del compiler.compile_cached
     # A section for each function, because tinygrad's loader tells where sections are but not symbols.
-    library = compiler.compile("".join(f'#pragma clang section text=".{p.name}"\n{p.source}\n' for p in programs))
+    library = kernel.renderer.compiler.compile(
+        "".join(f'#pragma clang section text=".{p.name}"\n{p.source}\n' for p in programs)
+    )
     loaded = kernel.device.runtime(replace(programs[0].built.to_elf(), lib=library))
     sections = internal("runtime.support.elf").elf_loader(library, link_libs=[loaded.libm, loaded.rt_lib])[1]
     starts = {section.name: section.header.sh_addr for section in sections}

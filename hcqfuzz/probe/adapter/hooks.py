@@ -35,10 +35,10 @@ def wrap(path: str, feature: str, replacement: Callable[..., Any]) -> None:
 
 def name_interfaces() -> None:
     """A command that opens AMD or NV by itself must not fall back to raw PCI and unbind the driver."""
-    helpers = internal("helpers")
     try:
+        helpers = internal("helpers")
         helpers.DEV.value = [*helpers.DEV.value, helpers.Target.parse("KFD+AMD"), helpers.Target.parse("NVK+NV")]
-    except AttributeError:
+    except (ImportError, AttributeError):
         notice("this tinygrad has no list of DEV targets, so only DEV's own interface is named")
 
 

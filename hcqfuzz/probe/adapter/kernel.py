@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
+
+from .versions import calls_kernels_directly, size_and_type, slot_of, source_of
 
 Opts = list[list[Any]]  # [name, axis, argument] for each optimisation, as JSON keeps them
 REFUSALS = re.compile(
@@ -52,7 +55,7 @@ class Program:
         self.built, self.runtime = built, runtime
         self.opts = opts_of(built.src[0].arg)
         self.name: str = built.arg.function_name
-        self.source: str = built.src[2].arg
+        self.source: str = source_of(built)
         self.outputs: tuple[int, ...] = built.arg.outs
 
 
@@ -103,7 +106,7 @@ class Kernel:
 
     @cached_property
     def parameters(self) -> dict[int, Any]:
-        return {node.arg.slot: node for node in self.nodes if node.op.name == "PARAM" and node.arg.slot >= 0}
+        return {slot_of(node): node for node in self.nodes if node.op.name == "PARAM" and slot_of(node) >= 0}
 
     @cached_property
     def slots(self) -> dict[int, Slot]:
@@ -118,8 +121,9 @@ class Kernel:
                         if limit > 1:
                             limits[loaded.src[0]] = min(limit, limits.get(loaded.src[0], limit))
         return {
-            slot: Slot(node.max_numel(), dtype_name(node.dtype), node.dtype.itemsize, limits.get(node))
+            slot: Slot(size, dtype_name(dtype), dtype.itemsize, limits.get(node))
             for slot, node in sorted(self.parameters.items())
+            for size, dtype in [size_and_type(node)]
         }
 
     @property
@@ -149,13 +153,26 @@ class Kernel:
 
     @property
     def runs_in_process(self) -> bool:
-        return str(self.device.device) == "CPU"
+        return calls_kernels_directly(self.device)
 
     def build(self, opts: Opts, name: str = "variant") -> Program:
         ast = self.schedule(opts).get_optimized_ast(name)
         ast = ast.replace(arg=replace(ast.arg, estimates=internal("renderer").Estimates()))  # only timing needs them
         with device_access():  # on its way out, the kernel's own build restores what this one found
             return Program(internal("codegen").do_to_program(ast, self.renderer))
+
+    @contextmanager
+    def without_compiler(self) -> Iterator[None]:
+        """Programs built meanwhile have source, but no machine code."""
+        self.renderer.compiler.compile_cached = lambda source: b""
+        try:
+            yield
+        finally:
+            del self.renderer.compiler.compile_cached
+
+    def source(self, opts: Opts) -> str:
+        with self.without_compiler():
+            return self.build(opts).source
 
     def allocate(self, size: int, offsets: dict[int, int]) -> Callable[[Program, memoryview], None]:
         """One buffer that holds every slot. Returns a function that runs a program on a copy of it, in place."""
@@ -165,16 +182,17 @@ class Kernel:
                 device.device, size, internal("dtype").dtypes.uint8, options=tinygrad.BufferSpec(nolru=True)
             )
             whole.allocate()
-            views = {s: whole.view(n.max_numel(), n.dtype, offsets[s]).allocate() for s, n in self.parameters.items()}
+            views = {s: whole.view(*size_and_type(n), offsets[s]).allocate() for s, n in self.parameters.items()}
         values = self.variables
 
         def run(program: Program, memory: memoryview) -> None:
             info = program.built.arg
-            program.runtime = program.runtime or device.runtime(program.built.to_elf())
             global_size, local_size = info.launch_dims(values)
             buffers = [views[slot]._buf for slot in info.globals]
             sizes = {"global_size": global_size, "local_size": local_size or (1, 1, 1)}
             with device_access():
+                load = internal("engine.realize").get_runtime
+                program.runtime = program.runtime or load(device.device, program.built, cache=False)
                 device.allocator._copyin(whole._buf, memory)
                 program.runtime(*buffers, **sizes, vals=info.vals(values), wait=True)
                 device.allocator._copyout(memory, whole._buf)

@@ -3,6 +3,7 @@
 import os
 
 from .kernel import Kernel, Opts, as_opt, internal
+from .versions import size_and_type
 
 TEMPLATE = '''\
 """Runs one kernel with and without optimisations. Exits 0 if the two agree."""
@@ -13,7 +14,7 @@ from tinygrad.codegen import to_program
 from tinygrad.codegen.opt import Opt, OptOps
 from tinygrad.codegen.opt.postrange import Scheduler
 from tinygrad.dtype import *
-from tinygrad.engine.realize import time_call
+from tinygrad.engine.realize import run_linear
 from tinygrad.uop.ops import *
 
 {ast}
@@ -34,7 +35,7 @@ def run(opts):
     guard = [math.nan if limit is None else 1] * GUARD
     tensors.append(Tensor(guard + values + guard, dtype=dtype).contiguous().realize())
     views.append(UOp.from_buffer(tensors[-1].uop.buffer.view(size, dtype, GUARD * dtype.itemsize).ensure_allocated()))
-  next(time_call(program.call(*views), {variables}))
+  run_linear(UOp(Ops.LINEAR, src=(program.call(*views),)), {variables})
   return [(t.float() if t.is_floating_point() else t).tolist() for t in tensors]
 
 for slot, (wanted, got) in enumerate(zip(run([]), run(OPTS))):
@@ -52,9 +53,8 @@ print("the two agree")
 def standalone_script(
     kernel: Kernel, opts: Opts, limits: dict[int, int | None], signed: bool, scale: float, tolerance: float
 ) -> str:
-    buffers = {slot: (node.max_numel(), node.dtype, limits[slot]) for slot, node in sorted(kernel.parameters.items())}
-    # All that tinygrad reads while it lowers a kernel.
-    names = {"DEV", "THREADS", *(variable.key for variable in internal("codegen").to_program_context)} - {"DEBUG"}
+    buffers = {slot: (*size_and_type(node), limits[slot]) for slot, node in sorted(kernel.parameters.items())}
+    names = {"THREADS", *internal("helpers").ContextVar._cache} - {"BEAM", "DEBUG"}
     return TEMPLATE.format(
         settings={name: os.environ[name] for name in sorted(names) if name in os.environ},
         ast=internal("uop.render").pyrender(kernel.ast.replace(arg=None)),

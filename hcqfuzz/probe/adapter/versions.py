@@ -1,0 +1,23 @@
+"""What differs between tinygrad 0.13 and 0.14."""
+
+from typing import Any
+
+
+def slot_of(parameter: Any) -> int:
+    """Negative for a parameter that is a number and not a buffer."""
+    return int(getattr(parameter.arg, "slot", parameter.arg))
+
+
+def size_and_type(parameter: Any) -> tuple[int, Any]:
+    if type(parameter.dtype).__name__ == "PtrDType":
+        return parameter.dtype.size, parameter.dtype.base
+    return parameter.max_numel(), parameter.dtype
+
+
+def source_of(program: Any) -> str:
+    return next(str(part.arg) for part in program.src if part.op.name == "SOURCE")
+
+
+def calls_kernels_directly(device: Any) -> bool:
+    """On the CPU, from the calling thread. In 0.13 they go through a queue to threads, which a fork leaves behind."""
+    return bool(device.device == "CPU" and hasattr(device, "runtime_t") and "__call__" in vars(device.runtime_t))

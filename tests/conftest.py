@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from textwrap import dedent
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# Real BERT training, as quick as it gets.
+QUICK = "NOOPT=1 DISABLE_DROPOUT=1 BENCHMARK=3 MAX_EVAL_STEPS=0"
+
+
+def pins(text):
+    return [f"--set={setting}" for setting in text.split()]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class Lab:
+    """A scratch folder in which the real command line is run."""
+
+    def __init__(self, folder):
+        self.folder, self.started = folder, []
+        (folder / "tmp").mkdir()
+        shell = {k: v for k, v in os.environ.items() if k not in ("SEED", "CC", "RUN_FILES", "SKIP_FILES")}
+        self.env = shell | {"HCQFUZZ_LOCK_DIR": str(folder / "locks"), "TMPDIR": str(folder / "tmp")}
+
+    def start(self, *words, env=None, **options):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "hcqfuzz", *map(str, words)],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
+        )
+        self.started.append(process)
+        return process
+
+    def call(self, *words, status=0, env=None):
+        process = self.start(*words, env=env)
+        stdout, stderr = process.communicate(timeout=900)
+        assert process.returncode == status, stdout + stderr
+        return subprocess.CompletedProcess(words, status, stdout, stderr)
+
+    def lines(self, *words, **options):
+        return [json.loads(line) for line in self.call(*words, "--json", **options).stdout.splitlines()]
+
+    def json(self, *words, **options):
+        (only,) = self.lines(*words, **options)
+        return only
+
+    def error(self, *words, **options):
+        done = self.call(*words, status=2, **options)
+        assert done.stderr.count("\n") == 1 and "Traceback" not in done.stderr, done.stderr
+        return done.stderr
+
+    def fuzz(self, *words, runs=1, **options):
+        return self.lines("run", f"--runs={runs}", "--no-minimize", "--repeat-share=0", *words, **options)
+
+    def train(self, settings="", *words, spec="TrainBertShort"):
+        return self.fuzz("--spec", spec, "--plain", "--seed=1", *pins(f"{QUICK} {settings}"), *words)[0]
+
+    def write(self, name, text):
+        (path := self.folder / name).write_text(dedent(text))
+        return path
+
+    def spec(self, script, name="Mine", body="", timeout=300, env=None):
+        """A spec that runs `script` in Python. Returns the flag that loads it."""
+        program = self.write(f"{name}-script.py", "import os, signal, subprocess, sys, time\n" + dedent(script))
+        source = f"from hcqfuzz import *\nclass {name}(TestSpec):\n    {body}\n    def get_exec_state(self):\n"
+        self.write(f"{name}.py", source + f"        return {env or {}!r}, ['python3', {str(program)!r}], {timeout}\n")
+        return f"--specs={name}.py"
+
+    def processes(self):
+        """Those of runs that were started here."""
+        found = []
+        for process in psutil.process_iter(["environ", "status"]):
+            ours = (process.info["environ"] or {}).get("HCQFUZZ_FOLDER", "").startswith(f"{self.folder}/")
+            found += [process] * (ours and process.info["status"] != psutil.STATUS_ZOMBIE)
+        return found
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    for process in lab.started:
+        process.kill()
+        process.communicate()
+    wait_until(lambda: not lab.processes())

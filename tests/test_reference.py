@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bert.check.judge import Expected, Judge
+from bert.check.reference import Reference
+from bert.check.rounding import Exact
+from bert.config import Shape
+from bert.data import CLS, FIRST_WORD, make_batch
+from bert.report import Failure
+from bert.weights import initial_weights
+
+
+@pytest.mark.slow
+def test_the_reference_matches_hugging_faces_bert_in_loss_and_every_gradient():
+    import torch  # noqa: PLC0415
+    from transformers import BertConfig, BertForPreTraining  # noqa: PLC0415
+
+    shape = Shape(layers=2, hidden=24, heads=3, intermediate=40, vocab=50, seq_len=17, predictions=4)
+    weights, batch = initial_weights(shape, 1), make_batch(shape, 1, "train", 0, 6)
+    assert not batch.input_mask.all() and not batch.masked_lm_weights.all()
+    forward, gradients = Reference(shape, batch, [], Exact()).differentiate(weights)
+
+    config = BertConfig(
+        num_hidden_layers=2,
+        hidden_size=24,
+        num_attention_heads=3,
+        intermediate_size=40,
+        vocab_size=50,
+        max_position_embeddings=17,
+        pad_token_id=None,  # MLPerf's BERT trains that row too
+    )
+    model = BertForPreTraining(config).double().eval()
+    parameters = dict(model.named_parameters())
+    assert parameters.keys() == weights.keys()
+    for name, parameter in parameters.items():
+        parameter.data.copy_(torch.from_numpy(weights[name]))
+    labels, (rows, slots) = np.full(batch.input_ids.shape, -100), np.nonzero(batch.masked_lm_weights)
+    labels[rows, batch.masked_lm_positions[rows, slots]] = batch.masked_lm_ids[rows, slots]
+    inputs = {"input_ids": batch.input_ids, "attention_mask": batch.input_mask, "token_type_ids": batch.segment_ids}
+    inputs |= {"labels": labels, "next_sentence_label": batch.next_sentence_labels}
+    loss = model(**{name: torch.from_numpy(values).long() for name, values in inputs.items()}).loss
+    loss.backward()
+
+    assert forward.loss == pytest.approx(loss.item(), rel=1e-12)
+    for name, parameter in parameters.items():
+        np.testing.assert_allclose(gradients[name], parameter.grad.numpy(), rtol=1e-9, atol=1e-13, err_msg=name)
+
+
+@given(st.integers(8, 40), st.integers(16, 60), st.integers(1, 8), st.integers(1, 9), st.integers(0, 2**31))
+def test_every_batch_is_valid_and_repeats(length, vocab, predictions, size, seed):
+    shape = Shape(1, 4, 1, 4, vocab, length, predictions)
+    batch = make_batch(shape, seed, "train", 3, size)
+    assert all(map(np.array_equal, batch, make_batch(shape, seed, "train", 3, size)))
+    used = batch.masked_lm_weights > 0
+    assert used.any(axis=1).all() and (batch.masked_lm_ids[used] >= FIRST_WORD).all()
+    assert (batch.input_ids[:, 0] == CLS).all() and batch.input_ids.max() < vocab
+    assert np.take_along_axis(batch.input_mask, batch.masked_lm_positions, 1).all()
+
+
+def test_a_nan_is_never_close_to_anything():
+    with pytest.raises(Failure, match="non-finite"):
+        Judge(1, {}).close("forward", "loss", "loss", np.array([1.0, np.nan]), Expected(np.ones(2), 1e9))
