@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -60,7 +61,10 @@ def ago(moment: float) -> str:
 
 
 def command(words: str, folder: Path) -> str:
-    return f"hcqfuzz {words}" + ("" if folder == Path("runs") else f" --dir {shlex.quote(str(folder))}")
+    """As the user can type it: `make fuzz` runs us from a virtual environment that is not on the PATH."""
+    found_by_name = shutil.which("hcqfuzz") or Path(sys.argv[0]).name != "hcqfuzz"
+    program = "hcqfuzz" if found_by_name else shlex.quote(sys.argv[0])
+    return f"{program} {words}" + ("" if folder == Path("runs") else f" --dir {shlex.quote(str(folder))}")
 
 
 def run_json(run: Run) -> dict[str, Any]:

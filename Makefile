@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: fuzz test test-slow lint
+
+fuzz: .venv/installed
+	$(BIN)/hcqfuzz run --for 3m
+
+test: .venv/installed-test
+	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow"
+
+test-slow: .venv/installed-test .venv/installed-torch
+	$(BIN)/pytest -n 2 -m slow
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
