@@ -14,7 +14,7 @@ benchmark = Benchmark("clean-variants", __doc__, jobs=2, rounds=1)
 
 def fuzz(case):
     seed, renderer, precision, padding = case
-    settings = pins(f"DEV={renderer} DEFAULT_FLOAT={precision} BEAM_PADTO={padding}")
+    settings = pins(f"DEV={renderer} DEFAULT_FLOAT={precision} BEAM_PADTO={padding} KERNEL_VARIANTS=10")
     flags = ["--spec=BertKernels", "--plain", "--runs=1", f"--seed={seed}", "--repeat-share=0", "--no-minimize"]
     run = hcqfuzz("run", *flags, *settings, "--dir", benchmark.folder / "runs")[0]
     if run["path"] and (script := Path(run["path"], "kernel.py")).exists():

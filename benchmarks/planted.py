@@ -44,6 +44,11 @@ def gradient_rule(op: str, factor: str, settings: str = "") -> Fault:
     return Fault("mixin/gradient.py", code, settings)
 
 
+def scaled_products(error: float) -> Fault:
+    """Every matrix product is too large by this share, in any precision."""
+    return Fault("tensor.py", f"_dot = Tensor.dot\nTensor.dot = lambda *args, **kw: _dot(*args, **kw) * {1 + error}")
+
+
 def optimisation(condition: str, spoil: str) -> Fault:
     """`spoil` rewrites the value of each store, `value`, once an optimisation meets `condition`."""
     code = f"""

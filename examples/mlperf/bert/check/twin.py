@@ -21,7 +21,7 @@ from ..results import StepResult
 from ..weights import Arrays
 from .judge import Expected, rms
 from .oracle import ExpectedStep
-from .rounding import Precision
+from .rounding import FLOAT_TYPES, Precision
 
 TWIN_STEPS = 3  # the eager step, the JIT's capture and its first replay
 SAMPLE_SIZE = 4096
@@ -71,7 +71,8 @@ class TwinOracle:
         # The two do not restart from one state. LAMB moves a tensor by the learning rate times its
         # norm, and rounding decides the direction wherever a gradient is near zero.
         error = Precision.of(self.config).typical_error
-        error += np.sqrt(error) * sum(self.config.learning_rate(done) for done in range(1, step))
+        turned = np.sqrt(error) + FLOAT_TYPES[self.config.moment_precision].unit
+        error += turned * sum(self.config.learning_rate(done) for done in range(1, step))
         samples = {key.partition("/")[2]: v for key, v in self.recorded.items() if key.startswith(f"{step}/")}
         # A gradient far smaller than the others is what is left of terms that cancelled.
         usual = float(np.median([rms(values) for values in samples.values()]))
