@@ -148,9 +148,10 @@ def test_stored_runs_can_be_triaged_again_and_bug_ids_stay_valid(lab):
     lab.fuzz(lab.spec("raise ValueError('x')"), runs=9)
     sql(lab, "UPDATE runs SET signature = 'what older rules said'")
     sql(lab, "UPDATE bugs SET signature = 'what older rules said', title = 'unclear'")
+    lab.call("ignore", "b1", "--reason=known")
     assert lab.json("triage", "--stored")["changed"] == 9
     (bug,) = lab.json("bugs")
-    assert bug["count"] == 9 and "ValueError" in bug["title"] and lab.json("show", "b1")["id"] == bug["id"]
+    assert bug["count"] == 9 and "ValueError" in bug["title"] and (bug["id"], bug["state"]) == ("b1", "ignored")
     assert lab.json("status")["verdicts"] == {"crash": 9}
 
 
@@ -166,3 +167,8 @@ def test_the_live_view_shows_runs_and_keeps_titles_as_text(lab):
     os.close(screen)
     assert b"Ctrl-C stops" in shown and b"[bold]hi[/nope]" in shown and b"hcqfuzz show b1" in shown
     assert b"\x1b]" not in shown
+
+
+def test_a_spec_that_prints_while_it_plans_costs_no_line_of_json(lab):
+    flag = lab.spec("pass", body="def prepare(self, dev, seed): print(__import__('time').sleep(0.03))")
+    assert len(lab.fuzz(flag, "--jobs=4", runs=20)) == 20

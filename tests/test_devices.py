@@ -118,6 +118,8 @@ def test_drained_cards_and_cards_that_others_use_are_skipped(sim):
         "drained",
         "ok",
     )
+    (run,) = sim.fuzz(*SIM, "--spec=TrainBertShort", "--plain", "--scale=gpu", "--set=CHECK=nonsense")
+    assert run["devices"] == ["SIM:1", "SIM:3"]  # a plan for all cards takes those that there are
     sim.call("devices", "release", "SIM:2", "--specs=sim.py")
     assert sim.fuzz(*SIM, flag)[0]["devices"] == ["SIM:1", "SIM:2"]
 
@@ -211,3 +213,10 @@ def test_nvidia_cards_are_one_card_under_either_backend(monkeypatch):
     assert cuda.pin("CUDA", cuda.cards()) == {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-2"}
     assert Device(cuda, cuda.cards()[1]).lock_name == Device(nv, nv.cards()[0]).lock_name == "0000:43:00.0"
     assert nv.pin("NVK+NV:PTX", nv.cards()[1:]) == {"DEV": "NVK:1+NV:PTX"}
+
+
+def test_a_broken_tinygrad_quarantines_no_card(sim):
+    (sim.folder / "broken/tinygrad").mkdir(parents=True)
+    sim.write("broken/tinygrad/__init__.py", "1 / 0")
+    sim.fuzz(*SIM, sim.spec(ADDS), "--tinygrad=broken")
+    assert set(health(sim).values()) == {"ok"} and sim.json("bugs")[0]["blame"] == "software"

@@ -228,3 +228,33 @@ def test_a_report_keeps_logs_in_their_block_and_secrets_out(lab):
 def test_no_text_closes_its_code_block(text):
     opening, *inside, closing = block(text, "").splitlines()
     assert opening == closing and not any(closing in line for line in inside)
+
+
+def test_sizes_that_a_spec_without_knobs_draws_end_as_one_bug_with_no_false_alarm(lab):
+    flag = lab.spec("if int(os.environ['SIZE']) > 100: os.abort()")
+    for size in (500, 7000, 912):
+        lab.fuzz(flag, f"--set=SIZE={size}")
+    lab.call("minimize", "b1")
+    (bug,) = lab.json("bugs")  # taking SIZE away gives a KeyError, which is our doing
+    assert bug["count"] == 3 and list(bug["trigger"]) == ["SIZE"]
+    lab.write("Mine-script.py", "")
+    assert lab.json("verify")[0]["state"] == "fixed"
+    lab.fuzz(lab.spec("if int(os.environ['SIZE']) > 100: os.abort()"), "--set=SIZE=333")
+    lab.call("minimize", lab.json("bugs")[0]["id"])
+    assert [bug["state"] for bug in lab.json("bugs")] == ["regressed"]
+
+
+def test_a_checkout_that_disappears_is_not_replaced_by_the_installed_tinygrad(lab):
+    commit(lab, "")
+    with (output := lab.folder / "output").open("w") as file:
+        lab.start(
+            "run",
+            lab.spec("import tinygrad; sys.exit(not hasattr(tinygrad, 'Tensor'))"),
+            "--tinygrad=repo",
+            stdout=file,
+        )
+    wait_until(lambda: "crash" in output.read_text())
+    (lab.folder / "repo/tinygrad/.#lock.py").symlink_to("nowhere")
+    (lab.folder / "repo").rename(lab.folder / "moved")
+    wait_until(lambda: "no longer holds" in output.read_text())
+    assert "pass" not in lab.json("status")["verdicts"] and lab.json("bugs")[0]["state"] == "open"

@@ -28,7 +28,7 @@ def main(args: Namespace) -> int:
     holds_package = (args.tinygrad / "tinygrad/__init__.py").is_file()  # a bare repository does not
     toolchain = find_toolchain(args.tinygrad if holds_package else None, stored.tool_settings, workdir)
     with (
-        session(args, open_catalog(args), db, run.plan, toolchain, view) as runner,
+        session(args, open_catalog(args), db, run, toolchain, view) as runner,
         inquiry(runner, bug, "bisect", args.jobs or max(1, len(runner.devices) // run.plan.cards)) as trials,
     ):
         result = bisect(trials, bug, args.tinygrad, args.good, args.bad)

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 import re
 import shlex
 import tomllib
@@ -50,7 +51,7 @@ def assignment(text: str) -> tuple[str, str]:
 def path(text: str) -> Path:
     if not text:
         raise UserError("the path is empty")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 def command_line(text: str) -> str:

@@ -22,14 +22,20 @@ from .text import printable, show_settings
 STYLES = {"pass": "green", "timeout": "yellow", "setup-error": "magenta", "unsupported": "dim", "interrupted": "dim"}
 
 
+class PipeConsole(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit 1, which means that a bug was found
+
+
 def console(*, stderr: bool = False) -> Console:
     file = sys.stderr if stderr else sys.stdout
     # In a pipe or a log file nothing is wrapped, so that grep finds whole lines.
-    return Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 100_000)
+    return PipeConsole(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 100_000)
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value), flush=True)
+    # Not sys.stdout, which another thread points at stderr while a spec's code runs.
+    print(json.dumps(value), file=sys.__stdout__, flush=True)
 
 
 def text(value: object, style: str = "") -> Text:

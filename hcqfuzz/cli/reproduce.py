@@ -12,7 +12,6 @@ from ..execution.toolchain import Toolchain, find_toolchain
 from ..investigate.attempts import attempts, plan_to_repeat, same_symptom
 from ..planning.catalog import Catalog
 from ..planning.plan import Plan
-from ..store.bugs import get_bug
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
 from .context import open_catalog, plan_from_flags
@@ -46,8 +45,6 @@ def main(args: Namespace) -> int:
     plan = replace(original.plan, replay=None) if args.search else plan_to_repeat(original)
     pins = {} if kind.name() == plan.backend else {"DEV": kind.target}
     plan = replace(plan.with_settings(kind, pins | dict(args.set)), memory_limit=args.memory_limit or plan.memory_limit)
-    if not args.device and original.bug and get_bug(db, original.bug).suspect:
-        args.device = original.devices  # it showed on no others
     return repeat(args, catalog, db, plan, toolchain, times, original)
 
 
@@ -57,7 +54,7 @@ def repeat(
     view = View(args.json, "reproduce")
     if original and toolchain_of(db, original).source_hash != toolchain.source_hash:
         view.notice(f"tinygrad's source is not the same as in {original.id}")
-    with session(args, catalog, db, plan, toolchain, view) as runner, runner.lease(plan) as devices:
+    with session(args, catalog, db, original or plan, toolchain, view) as runner, runner.lease(plan) as devices:
         runs = list(attempts(runner, plan, devices, times, "reproduce"))
     recorded = len(plan.replay["choices"]) + bool(plan.replay["suspects"]) if plan.replay else 0
     if (met := runs[-1].facts.get("replayed", 0)) < recorded and runs[-1].verdict == "pass":

@@ -13,6 +13,7 @@ from ..investigate.checkouts import at_commit
 from ..planning.catalog import Catalog
 from ..planning.plan import Plan
 from ..runner import Runner
+from ..store.bugs import get_bug
 from ..store.daemons import registered
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
@@ -37,19 +38,22 @@ def toolchain_like(db: Database, run: Run, tinygrad: Path | None) -> Toolchain:
 
 @contextmanager
 def session(
-    args: Namespace, catalog: Catalog, db: Database, plan: Plan, toolchain: Toolchain, view: View
+    args: Namespace, catalog: Catalog, db: Database, subject: Run | Plan, toolchain: Toolchain, view: View
 ) -> Iterator[Runner]:
     for kind in catalog.kinds:
         kind.checkout = Path(toolchain.tinygrad)
-    devices = select_devices(catalog.kinds, args.device or [plan.backend])
+    if isinstance(subject, Plan):
+        usual = [subject.backend]
+    else:  # a bug that only its own cards have shown says nothing on others
+        usual = subject.devices if subject.bug and get_bug(db, subject.bug).suspect else [subject.plan.backend]
+    devices = select_devices(catalog.kinds, args.device or usual)
     with stopping_on_signals() as stop, registered(db, args.command) as daemon:
         runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
         try:
             with view.live(runner):
                 yield runner
-        except Unavailable:
+        except Unavailable as reason:
             if not stop.is_set():
-                needs = f"{plan.cards} x {plan.backend} and a tinygrad that stays as it is"
-                raise UserError(f"the plan needs {needs}; `hcqfuzz devices` shows what is free") from None
+                raise UserError(f"cannot run the plan: {reason}") from None
         if stop.is_set():
             raise KeyboardInterrupt

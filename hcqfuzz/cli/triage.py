@@ -24,7 +24,10 @@ def main(args: Namespace) -> int:
             print(f"Triaged the logs of {count(looked_at, 'run')} again; {changed} got another symptom.")
         return 0
     kernel_log = read_excerpt(args.kernel_file) if args.kernel_file else ""
-    found = triage(Outcome(status=args.exit_code, stderr=read_excerpt(args.log), kernel_log=kernel_log))
+    log = read_excerpt(args.log)
+    if not (log + kernel_log).strip() and args.exit_code is None:
+        raise UserError(f"{args.log} is empty")
+    found = triage(Outcome(status=args.exit_code, stderr=log, kernel_log=kernel_log))
     if args.json:
         print_json(asdict(found))
     else:

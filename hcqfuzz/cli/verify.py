@@ -25,7 +25,7 @@ def main(args: Namespace) -> int:
         run = example_run(db, bug)
         try:
             with (
-                session(args, catalog, db, run.plan, toolchain_like(db, run, args.tinygrad), view) as runner,
+                session(args, catalog, db, run, toolchain_like(db, run, args.tinygrad), view) as runner,
                 inquiry(runner, bug, "verify", args.jobs or max(1, len(runner.devices) // run.plan.cards)) as trials,
             ):
                 tally = verify(trials, bug)

@@ -23,7 +23,7 @@ TICKET_SECONDS = 3  # a waiter that has not touched its ticket for this long is 
 
 
 class Unavailable(Exception):
-    """Too few devices could ever come free, or we are stopping."""
+    """No run can start for now. The message says why, unless we are stopping."""
 
 
 def lock_folder() -> Path:
@@ -44,6 +44,16 @@ def try_lock(device: Device) -> FileLock | None:
     except Timeout:
         return None
     return lock
+
+
+def has_foreign_user(device: Device) -> bool:
+    """With the lock in our hands, whoever is on the card is not a run of ours."""
+    if not device.kind.users(device.card) or not (lock := try_lock(device)):
+        return False
+    try:
+        return bool(device.kind.users(device.card))
+    finally:
+        lock.release()
 
 
 def wanted_by_others(ticket: Path) -> set[str]:
@@ -67,7 +77,6 @@ def lease(candidates: Callable[[], Sequence[Device]], count: int, stop: threadin
                 taken, held, busy = wanted_by_others(ticket), list[Device](), 0
                 for device in possible:
                     if len(held) < count and device.lock_name not in taken and (lock := try_lock(device)):
-                        # With the lock in our hands, whoever is on the card is not a run of ours.
                         if device.kind.users(device.card):
                             lock.release()
                             busy += 1
@@ -82,6 +91,6 @@ def lease(candidates: Callable[[], Sequence[Device]], count: int, stop: threadin
                 break
             ticket.write_text("\n".join(device.lock_name for device in possible))
             stop.wait(POLL_SECONDS)
-        raise Unavailable
+        raise Unavailable(f"fewer than the {count} device(s) needed are free of drains, quarantines and other users")
     finally:
         ticket.unlink(missing_ok=True)

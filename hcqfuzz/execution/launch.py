@@ -39,6 +39,10 @@ class Launch:
         return env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
 
+def workdir_of(plan: Plan, toolchain: Toolchain) -> str:
+    return toolchain.tinygrad if plan.in_checkout and not toolchain.own_tinygrad else toolchain.workdir
+
+
 def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, bytecode: Path) -> Launch:
     env = FIXED_SETTINGS | toolchain.tool_settings | compiler_settings(toolchain.tool_settings) | plan.env
     env |= devices[0].kind.pin(env["DEV"], [device.card for device in devices])
@@ -51,7 +55,7 @@ def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, bytecode: 
         command=[sys.executable if program in ("python", "python3") else program, *arguments],
         env=env,
         inherited=[*SHELL_SETTINGS, *plan.secrets],
-        workdir=toolchain.tinygrad if plan.in_checkout and not toolchain.own_tinygrad else toolchain.workdir,
+        workdir=workdir_of(plan, toolchain),
     )
 
 

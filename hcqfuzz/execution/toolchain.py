@@ -59,7 +59,9 @@ def first_line(command: list[str], env: Mapping[str, str] | None = None) -> str 
 def source_hash(root: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted((root / "tinygrad").rglob("*.py")):
-        digest.update(str(path.relative_to(root)).encode() + hashlib.sha256(path.read_bytes()).digest())
+        if not path.name.startswith("."):  # an editor's lock
+            with suppress(FileNotFoundError):  # a checkout is under way; the stamp will show it
+                digest.update(os.fsencode(path.relative_to(root)) + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
 
 
@@ -83,8 +85,9 @@ def source_stamp(toolchain: Toolchain) -> int:
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name.endswith(".py"):
-                    stamps.append((entry.name, entry.stat().st_ctime_ns))
+                if entry.name.endswith(".py") and not entry.name.startswith("."):
+                    with suppress(FileNotFoundError):
+                        stamps.append((entry.name, entry.stat().st_ctime_ns))
                 elif entry.name != "__pycache__" and entry.is_dir():
                     folders.append(entry.path)
     return hash(frozenset(stamps))

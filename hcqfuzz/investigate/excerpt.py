@@ -12,7 +12,8 @@ KEPT_BLOCKS = 8  # at each end of the blocks that matter
 OVERLAP_BYTES = 64
 # Every shape that triage knows holds one of these.
 MARKERS = (b"Traceback (", b"Error", b"Fatal Python", b"FAULT_STATUS", b"sq_intr", b"before finalizing", b" fault:",
-           b"NVRM:", b"amdgpu", b"Uncorrect", b"Killed process")  # fmt: skip
+           b"NVRM:", b"amdgpu", b"Uncorrect", b"Killed", b"egmentation fault", b"core dumped", b"status=", b"exit code",
+           b"imeout", b"timed out", b"FAILED")  # fmt: skip
 
 
 def read_excerpt(path: Path) -> str:

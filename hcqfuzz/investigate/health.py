@@ -3,9 +3,12 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from ..devices.leases import Unavailable, lease
 from ..devices.spec import Device
+from ..execution.toolchain import find_toolchain
 from ..planning.knobs import Request
 from ..planning.plan import make_plan
 from ..planning.spec import ExecState, TestSpec
@@ -26,7 +29,11 @@ class Health:
 
     def test(self, device: Device) -> bool:
         """The caller holds the card."""
-        run, _ = self.runner.run(make_plan(KnownAnswer, device.kind, 0, Request()), [device], "health")
+        plan, under_test = make_plan(KnownAnswer, device.kind, 0, Request()), self.runner.toolchain
+        run, _ = self.runner.run(plan, [device], "health")
+        if run.verdict != "pass" and not under_test.own_tinygrad:  # it may be that tinygrad that is broken
+            installed = find_toolchain(None, under_test.tool_settings, Path(under_test.workdir))
+            run, _ = replace(self.runner, toolchain=installed).run(plan, [device], "health")
         if run.verdict == "interrupted":
             raise Unavailable
         if run.verdict != "pass":

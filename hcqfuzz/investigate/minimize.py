@@ -71,7 +71,7 @@ class Minimiser:
                 return replace(plan, env=fresh.env, changed=fresh.changed, cards=fresh.cards)
             kept = {name: value for name, value in plan.env.items() if name not in plan.changed}
             env = {"DEV": self.kind.target, **kept, **settings}
-            return on_device(replace(plan, env=env, changed=dict(settings)), self.kind)
+            return on_device(replace(plan, env=env, changed=dict(settings), stripped=env != plan.env), self.kind)
         except UserError:
             return None
 

@@ -8,7 +8,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from ..execution.launch import REPLAY_FILE
+from ..execution.launch import REPLAY_FILE, workdir_of
 from ..execution.logs import read_log
 from ..execution.outcome import LOG_FILES
 from ..execution.toolchain import Toolchain
@@ -37,7 +37,8 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
         line = trainer_line(folder, run)
         needs = "In the folder attached to this report, with `pip install tinygrad numpy autograd ziglang`:"
         how = [needs if TRAINER in run.plan.cmd else "Run this:", block(line, "sh")]
-    (folder / "repro.sh").write_text(f'#!/bin/sh\ncd "$(dirname "$0")" && {line}\n')
+    home = '"$REPORT"' if script or TRAINER in run.plan.cmd else shlex.quote(workdir_of(run.plan, toolchain))
+    (folder / "repro.sh").write_text(f'#!/bin/sh\nREPORT=$(cd "$(dirname "$0")" && pwd)\ncd {home} && {{ {line}; }}\n')
     (folder / "repro.sh").chmod(0o755)
 
     secrets = [v for n, v in [*os.environ.items(), *run.plan.env.items()] if SECRET_NAME.search(n) and len(v) > 3]
@@ -62,7 +63,7 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
     found = bug.bisected or {}
     return {
         "Trigger" if bug.trigger is not None else "Settings (not minimised)": " ".join(
-            f"{name}={value}" for name, value in trigger.items() if not SECRET_NAME.search(name)
+            f"{name}={'***' if SECRET_NAME.search(name) else value}" for name, value in trigger.items()
         )
         or "none: it fails with plain settings",
         "Hit rate": f"{bug.hits} of {bug.tries} reruns" if bug.tries else "not measured",
@@ -88,9 +89,13 @@ def trainer_line(folder: Path, run: Run) -> str:
     if plan.replay or PROBE_SETTINGS & settings.keys():  # it takes the probe to build the same kernels
         shutil.copytree(PACKAGE / "probe", folder / "probe", ignore=NO_CACHES)
         (folder / REPLAY_FILE).write_text(json.dumps(plan.replay))
-        line += f' HCQFUZZ_REPLAY={REPLAY_FILE} PYTHONPATH="probe/site${{PYTHONPATH:+:$PYTHONPATH}}"'
-    if run.verdict in ("hang", "timeout", "out-of-memory"):
-        command = ["timeout", "-s", "ABRT", str(math.ceil(run.seconds * 1.5)), *command]  # which prints the stack
+        line += f' HCQFUZZ_REPLAY="${{REPORT:-.}}/{REPLAY_FILE}"'
+        line += ' PYTHONPATH="${REPORT:-.}/probe/site${PYTHONPATH:+:$PYTHONPATH}"'
+    if run.verdict in ("hang", "timeout"):
+        # A sound run must fit as well. Only at small scale is it known to take less than a stall does.
+        quick = plan.scale == "small" and TRAINER in plan.cmd and "BENCHMARK" in plan.env and not plan.replay
+        seconds = min(plan.timeout, 2 * run.seconds) if quick and run.seconds >= 30 else plan.timeout
+        command = ["timeout", "-s", "ABRT", str(math.ceil(seconds)), *command]  # which prints the stack
     line += f" {shlex.join(command)}"
     if run.verdict == "out-of-memory" and plan.backend == "CPU":
         return f"(ulimit -d {plan.memory_limit >> 10}; {line})"

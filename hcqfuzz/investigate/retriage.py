@@ -25,6 +25,10 @@ def retriage(db: Database) -> tuple[int, int]:
             moves |= {number: found for number, found in verdicts.items() if found.signature != signature}
             found = next(iter(verdicts.values()))
             if found.signature != signature and all(v.signature == found.signature for v in verdicts.values()):
+                if found.is_bug and not db.value("SELECT 1 FROM bugs WHERE signature = ?", found.signature):
+                    # Only its name has changed, so the bug keeps its id and all that is known about it.
+                    rename = "UPDATE bugs SET signature = ?, verdict = ?, title = ? WHERE signature = ?"
+                    db.execute(rename, found.signature, found.verdict, found.title, signature)
                 # Runs whose logs are gone go where all their fellows went.
                 for row in db.execute("SELECT id, device, detail FROM runs WHERE signature = ?", signature):
                     moves.setdefault(row["id"], replace(found, device=row["device"], detail=row["detail"]))

@@ -53,7 +53,7 @@ class Trials:
         with runner.lease(plan) as devices:
             runs = list(attempts(runner, plan, devices, 1, self.purpose))
             if not runs or runs[0].verdict == "interrupted":
-                raise Unavailable
+                raise Unavailable(runs[0].title if runs else "")
             if runs[0].verdict != "pass" and Health(runner).broken(devices):
                 return  # that was the card's doing
         hit, passed = same_symptom(runs[0], self.original), runs[0].verdict == "pass"

@@ -7,7 +7,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 
@@ -41,7 +42,9 @@ class Catalog:
             kind.checkout = checkout
 
     def load(self, path: Path, taken: Sequence[str]) -> list[str]:
-        files = sorted(file for file in path.glob("*.py") if file.name[0] not in "._") if path.is_dir() else [path]
+        files = (
+            sorted(file for file in path.glob("*.[pP][yY]") if file.name[0] not in "._") if path.is_dir() else [path]
+        )
         names: list[str] = []
         kinds_before = len(self.kinds)
         for file in files:
@@ -95,14 +98,15 @@ def start_device(kind: type[DeviceSpec], file: Path) -> DeviceSpec:
 
 
 def import_file(file: Path) -> ModuleType:
-    location = spec_from_file_location(f"hcqfuzz_spec_{len(sys.modules)}_{file.stem}", file.absolute())
-    if not file.is_file() or location is None or location.loader is None:
-        raise UserError(f"{file} is not a Python file or a folder of them")
+    loader = SourceFileLoader(f"hcqfuzz_spec_{len(sys.modules)}", str(file.absolute()))
+    if not file.is_file() or (location := spec_from_loader(loader.name, loader)) is None:
+        raise UserError(f"{file} is not a file or a folder")
     module = sys.modules[location.name] = module_from_spec(location)
     sys.path.append(str(file.absolute().parent))  # for its helpers; last, so that it shadows nothing
     try:
         with redirect_stdout(sys.stderr):
-            location.loader.exec_module(module)
+            # From its source each time: bytecode would miss a quick edit, and litter the user's folder.
+            exec(loader.source_to_code(file.read_bytes(), loader.path), vars(module))
     except (Exception, SystemExit) as error:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == location.origin]
         place = f"{file}, line {lines[-1]}" if lines else file

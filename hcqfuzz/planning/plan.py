@@ -19,7 +19,7 @@ from .knobs import Request
 from .spec import KnobSpec, TestSpec
 
 MEMORY_LIMITS = {"small": 4 << 30, "gpu": 32 << 30, "lab": 192 << 30}
-SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)KEY(_|$)", re.IGNORECASE)
+SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|(TOKEN|(^|_|API)KEY|(^|_)AUTH)(_|$)", re.IGNORECASE)
 HOST_TARGETS = re.compile(r"(CPU|PYTHON|NULL|MOCK\w*\+\w+)(:.*)?")
 SPEC_CODE = threading.Lock()  # specs share the global random generator
 
@@ -41,6 +41,7 @@ class Plan:
     changed: dict[str, str] = field(default_factory=dict)  # the part of `env` that is not plain
     secrets: list[str] = field(default_factory=list)  # names whose values come from the shell and are never stored
     in_checkout: bool = False
+    stripped: bool = False  # of settings that its spec always has, so a new failure may be our doing
     replay: dict[str, Any] | None = None  # what an earlier run's kernel search did
     expected_digest: str | None = None  # of the weights, when this run repeats another
 
@@ -73,6 +74,9 @@ def ask_spec(spec_type: type[TestSpec], device: DeviceSpec, seed: int, request: 
     env = {name: str(int(value) if isinstance(value, bool) else value) for name, value in sorted(merged.items())}
     secrets = [name for name in env if SECRET_NAME.search(name) and env[name] == os.environ.get(name)]
     words = shlex.split(cmd) if isinstance(cmd, str) else [str(word) for word in cmd]
+    for name, value in os.environ.items():
+        if SECRET_NAME.search(name) and len(value) >= 8 and any(value in word for word in words):
+            raise ValueError(f"its command, which is stored, holds the value of ${name}; pass that as a setting")
     if not words:
         raise ValueError("its command is empty")
     if any("\0" in text for text in (*words, *env, *env.values())) or any("=" in name or not name for name in env):

@@ -162,6 +162,14 @@ class Bench:
         self.cases += [self.make_case(seed, self.cases[0].recipe) for seed in range(len(self.cases), 4)]
         return first if sum(self.compare(program, case) is not None for case in self.cases[1:]) >= 2 else None
 
-    def script(self, opts: Opts) -> str:
-        limits = {n: None if slot.dtype in UNITS else integer_limit(slot) for n, slot in self.kernel.slots.items()}
-        return standalone_script(self.kernel, opts, limits, *self.cases[0].recipe, 2 * MARGIN * self.walk * self.unit)
+    @property
+    def rough_tolerance(self) -> float:
+        """One relative figure, for a script that does not measure the noise."""
+        return 2 * MARGIN * self.walk * self.unit
+
+
+def script_for(kernel: Kernel, opts: Opts, bench: Bench | None) -> str:
+    """There is no bench when the kernel fails even unoptimised."""
+    limits = {n: None if slot.dtype in UNITS else integer_limit(slot) for n, slot in kernel.slots.items()}
+    recipe, tolerance = (bench.cases[0].recipe, bench.rough_tolerance) if bench else (RECIPES[0], 0.0)
+    return standalone_script(kernel, opts, limits, *recipe, tolerance)

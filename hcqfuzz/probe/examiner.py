@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .adapter import Kernel, Opts, Program, build_together, is_refusal, random_variant
-from .bench import Bench, Problem, is_checkable
+from .bench import Bench, Problem, is_checkable, script_for
 from .events import announce, emit
 from .isolation import isolated
 from .shrink import culprit, shrink
@@ -26,7 +26,15 @@ def examiner_for(kernel: Kernel) -> "Examiner | None":
     except Exception as error:
         if is_refusal(error):  # unoptimised, it is too large to launch
             return None
+        keep_evidence(kernel, [], None)
         raise
+
+
+def keep_evidence(kernel: Kernel, opts: Opts, bench: Bench | None) -> None:
+    if folder := os.environ.get("HCQFUZZ_FOLDER"):
+        with suppress(Exception):  # what is broken may be just what this needs, and must not be hidden
+            Path(folder, "kernel.py").write_text(script_for(kernel, opts, bench))
+            Path(folder, "kernel-source.txt").write_text(kernel.source(opts))
 
 
 def cost(nodes: int, width: int) -> int:
@@ -80,7 +88,7 @@ class Examiner:
             return
         shortest = shrink(opts, lambda shorter: type(self.attempt(shorter)) is type(found))
         found = self.attempt(shortest) or found
-        self.keep_evidence(shortest)
+        keep_evidence(self.kernel, shortest, self.bench)
         if isinstance(found, Exception):
             raise found  # its own message is its symptom
         sequence = " ".join(f"{name}({axis}, {argument})" for name, axis, argument in shortest) or "no optimisation"
@@ -90,12 +98,6 @@ class Examiner:
         signature = f"optimisation: {name}" if name else f"{found.verdict}: {title}"
         emit("failure", verdict=found.verdict, title=title, signature=signature, detail=found.evidence, opts=shortest)
         raise SystemExit(f"{found.verdict}: {title}: kernel {self.kernel.name} with {sequence}: {found.evidence}")
-
-    def keep_evidence(self, opts: Opts) -> None:
-        if folder := os.environ.get("HCQFUZZ_FOLDER"):
-            Path(folder, "kernel.py").write_text(self.bench.script(opts))
-            with suppress(Exception):  # it may be the lowering that fails
-                Path(folder, "kernel-source.txt").write_text(self.kernel.source(opts))
 
     def check_candidate(self, program: Program) -> None:
         try:

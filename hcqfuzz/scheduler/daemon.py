@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..devices.leases import Unavailable
+from ..devices.leases import Unavailable, has_foreign_user
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
 from ..investigate.attempts import plan_to_repeat
@@ -48,13 +48,18 @@ class Campaign:
     follow: tuple[Path, str] | None  # a repository and a branch
 
     def specs_for(self, kind: DeviceSpec) -> list[type[TestSpec]]:
-        return [spec for spec in self.specs if spec().runs_on(kind)]
+        try:
+            return [spec for spec in self.specs if spec().runs_on(kind)]
+        except Exception as error:
+            raise UserError(f"a spec fails to say whether it runs on {kind.name()}: {error!r}") from error
 
 
 class Daemon:
     def __init__(self, campaign: Campaign, catalog: Catalog, runner: Runner) -> None:
         self.campaign, self.runner = campaign, runner
-        self.picker = Picker(campaign.specs, campaign.seed)
+        self.picker = Picker(
+            [s for s in campaign.specs if any(s in campaign.specs_for(k) for k in campaign.requests)], campaign.seed
+        )
         self.health = Health(runner, campaign.reset_command)
         self.investigator = Investigator(runner, catalog, self.picker.seconds)
         self.job_slots = threading.Semaphore(campaign.jobs)
@@ -126,9 +131,11 @@ class Daemon:
                 time.sleep(0.001)  # let a worker of another kind take the job slot
 
     def fuzz_once(self, kind: DeviceSpec, specs: Sequence[type[TestSpec]]) -> bool:
-        usable = self.runner.usable(kind.name())
+        usable = [device for device in self.runner.usable(kind.name()) if not has_foreign_user(device)]
         if not usable:
-            self.runner.notice_once(f"waiting: every {kind.name()} device is drained or quarantined")
+            self.runner.notice_once(
+                f"waiting: every {kind.name()} device is drained, quarantined or used by another process"
+            )
         if not usable or (picked := self.picker.pick(specs)) is None:
             return False
         share, seed = picked
@@ -153,9 +160,9 @@ class Daemon:
                 broken = self.health.broken(devices) if run.bug or run.verdict == "setup-error" else []
             if run.bug and (new_bug or broken) and not devices[0].kind.on_host:
                 blame(runner, self.health, run, broken)
-        except Unavailable:
+        except Unavailable as reason:
             if run is None and not runner.stop.is_set():
-                runner.notice_once(f"waiting: other people's processes are using {plan.backend} cards")
+                runner.notice_once(f"waiting: {reason}")
         return run is not None
 
     def should_repeat(self, run: Run) -> bool:

@@ -61,7 +61,7 @@ class Investigator:
                     if example_run(db, bug).plan.backend == kind.name():
                         return self.work_on(bug, "minimize" if row["current"] else "verify", kind)
             self.next_look = time.monotonic() + LOOK_SECONDS
-        except OutOfTime:
+        except (OutOfTime, Unavailable):
             pass
 
     def work_on(self, bug: Bug, purpose: str, kind: DeviceSpec) -> None:

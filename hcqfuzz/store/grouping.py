@@ -34,6 +34,11 @@ def explains(bug: sqlite3.Row, plan: Plan) -> bool:
     return has_cause and (bool(cause) or bug["base"] == base_of(plan))
 
 
+def gist(trigger: Mapping[str, str]) -> dict[str, str]:
+    """A small number is a mode or a level. A large one is a size, and two sizes that both fail are one cause."""
+    return {name: "large" if value.isdecimal() and int(value) > 8 else value.lower() for name, value in trigger.items()}
+
+
 def bug_for(db: Database, signature: str, plan: Plan) -> int | None:
     # A bug that was merged away still knows a trigger, which leads to the one that it became.
     bugs = db.execute("SELECT * FROM bugs WHERE signature = ? ORDER BY cause IS NULL, state = 'fixed', id", signature)
@@ -51,10 +56,13 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
     with db.transaction():
         run, bug, is_news = get_run(db, number), None, False
         if found.is_bug and run.purpose not in UNFILED_PURPOSES:
-            bug, is_news = bug_for(db, found.signature, run.plan), False
-            if bug is None:
+            renamed = run.signature != found.signature  # and so has its bug been, if it has this symptom now
+            own = "SELECT id FROM bugs WHERE id = ? AND signature = ?"
+            bug = (renamed and db.value(own, run.bug, found.signature)) or bug_for(db, found.signature, run.plan)
+            if bug is None and not run.plan.stripped:
                 insert = "INSERT INTO bugs (signature, verdict, title) VALUES (?, ?, ?) RETURNING id"
                 bug, is_news = db.value(insert, found.signature, found.verdict, found.title), True
+        if bug is not None:
             state, suspect = db.execute("SELECT state, suspect FROM bugs WHERE id = ?", bug)[0]
             if suspect and not set(suspect.split()) & set(run.devices):
                 update_bug(db, bug, blame="software", suspect=None)  # it was only rare
@@ -86,8 +94,9 @@ def settle_cause(db: Database, number: int, original: Run, trigger: Mapping[str,
     """Merges the bug into one with the same cause, and splits off the runs that this cause does not explain."""
     cause, base = json.dumps(dict(sorted(trigger.items()))), base_of(original.plan)
     with db.transaction():
-        query = "SELECT id FROM bugs WHERE signature = ? AND cause = ? AND id != ? ORDER BY id"
-        twin = db.value(query, original.signature, cause, number)
+        query = "SELECT id, cause FROM bugs WHERE signature = ? AND cause IS NOT NULL AND id != ? ORDER BY id"
+        others = db.execute(query, original.signature, number)
+        twin = next((other for other, known in others if gist(json.loads(known)) == gist(trigger)), None)
         update_bug(db, number, cause=cause, base=base, example=example, minimised=True)
         row = db.execute("SELECT * FROM bugs WHERE id = ?", number)[0]
         db.execute("UPDATE runs SET bug = ? WHERE id = ?", number, example)
@@ -95,6 +104,8 @@ def settle_cause(db: Database, number: int, original: Run, trigger: Mapping[str,
             # The minimiser's own runs lie between the original and the trigger.
             if not explains(row, run.plan) and (run.purpose == "fuzz" or run.plan.seed != original.plan.seed):
                 file_run(db, run.number, verdict_of(run))
-        if twin and (kept := get_bug(db, twin).number) != number:
-            db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept, number)
-            update_bug(db, number, merged_into=kept)
+        if twin and (kept := get_bug(db, twin)).number != number:
+            db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, number)
+            update_bug(db, number, merged_into=kept.number)
+            if kept.state == "fixed" and original.started > kept.last_seen:
+                update_bug(db, kept.number, state="regressed", reason=f"showed again in {original.id}")

@@ -88,6 +88,16 @@ def wait_timeout(line: str, raised: Raised | None, device_kind: str) -> Verdict 
     return verdict("hang", f"{device_kind or backend(frames) or 'device'} {what}{during}", detail=line)
 
 
+def broken_at_exit(line: str) -> Verdict | None:
+    if not (match := SYNC_FAILED.search(line)):
+        return None
+    kind, message = match[1].partition(":")[0], match[2]
+    if not message:
+        return verdict("device-fault", f"{kind} device stopped with an empty fault report")
+    known = wait_timeout(message, None, kind) or silent_fault(Raised("", [message], []))
+    return known or verdict("device-fault", f"{kind} failed at exit: {mask(message)}")
+
+
 def out_of_memory(chain: Chain) -> Verdict | None:
     """tinygrad wraps any failure of an allocation in MemoryError, so the cause decides."""
     cause, text = chain.root, "\n".join(raised.message for raised in chain.all)

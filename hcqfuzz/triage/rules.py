@@ -1,29 +1,20 @@
 """Weighs all the evidence of a run, the most specific first."""
 
 import re
-import signal
 from dataclasses import replace
 
 from ..execution.outcome import Outcome
 from ..units import show_size
 from . import messages
 from .dumps import fatal_error, hang_site, stuck_frames
+from .endings import SIGNAL_NAMES, ending_in, signal_name
 from .frames import Frame, activity, backend, is_our_fault, site
 from .kernel import Fault, find_faults, oom_victims
 from .text import clean_lines, mask
 from .tracebacks import find_chains
 from .verdict import VERDICTS, Verdict, verdict
 
-SIGNAL_NAMES = {
-    "Segmentation fault": "SIGSEGV",
-    "Aborted": "SIGABRT",
-    "Bus error": "SIGBUS",
-    "Illegal instruction": "SIGILL",
-    "Floating point exception": "SIGFPE",
-    "Floating-point exception": "SIGFPE",
-    "Killed": "SIGKILL",
-}
-SHELL_REPORT = re.compile(rf"(?:^|\d+ )({'|'.join(SIGNAL_NAMES)})(?:$| \(core dumped\)|  )")
+SUMMARY = re.compile(r"={3,} |Process completed with exit code")  # of pytest and of CI
 UNREPEATABLE = "the same run gave other weights the second time"
 
 
@@ -44,13 +35,20 @@ def show_opts(opts: list[list[object]]) -> str:
 
 class Evidence:
     def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
         stdout, self.stderr = clean_lines(outcome.stdout), clean_lines(outcome.stderr)
         self.lines = stdout + self.stderr
+        if outcome.status is None and outcome.ending == "exit":
+            ending, status = ending_in(self.lines)
+            outcome = replace(outcome, ending=ending, status=status)
+        self.outcome, self.signal = outcome, signal_name(outcome.status)
         # A log from elsewhere may have the kernel's lines pasted into it.
         self.kernel = clean_lines(outcome.kernel_log) + (self.lines if outcome.cards is None else [])
         chains = find_chains(stdout) + find_chains(self.stderr)
-        self.chains = [chain for chain in chains if chain.root.kind != "KeyboardInterrupt"]
+        self.ctrl_c = outcome.cards is None and any(chain.root.kind == "KeyboardInterrupt" for chain in chains)
+        chains = [chain for chain in chains if chain.root.kind != "KeyboardInterrupt"]
+        # Errors at exit come last, but only repeat or follow from the one that ended the run.
+        self.chains = [chain for chain in chains if not chain.ignored]
+        self.errors = [error for chain in self.chains or chains for error in chain.all if outcome.status != 0]
         self.named = list(messages.named_devices(self.lines))
         self.renderer = re.sub(r"^(\w+)(:[\d,-]+)?\+", "", outcome.target.upper())
         named_kinds = [name.partition(":")[0] for name, _ in self.named if name[0].isupper()]
@@ -62,7 +60,7 @@ class Evidence:
             return verdict("setup-error", outcome.problem, mask(outcome.problem))
         if outcome.ending == "host-lost":
             return verdict("host-lost", "the machine went down during a run")
-        faults = [fault for fault in find_faults(self.kernel) if self.is_our_card(fault.address)]
+        faults = [fault for fault in find_faults(self.kernel) if self.is_ours(fault)]
         if hardware := next((fault for fault in faults if fault.hardware), None):
             return kernel_fault(hardware)
         if outcome.ending == "stopped":  # ending a run in mid-flight makes errors of its own
@@ -76,13 +74,19 @@ class Evidence:
             or self.no_progress()
             or self.clean_exit()
             or self.fatal_signal()
+            or self.trainers_verdict()
             or self.exception()
             or self.bare_status()
         )
 
-    def is_our_card(self, address: str | None) -> bool:
-        cards = self.outcome.cards
-        return cards is None or any(address in addresses for addresses in cards.values())
+    def is_ours(self, fault: Fault) -> bool:
+        if (cards := self.outcome.cards) is not None:
+            return any(fault.address in addresses for addresses in cards.values())
+        # Nothing says which cards were the command's, so go by what else the line names.
+        program = re.search(r"name=([\w.-]+)", fault.line)
+        if program and not fault.hardware and not program[1].startswith(("py", "unknown")):
+            return False
+        return bool(re.search(r"NVRM|nvidia|amdgpu|pcieport|vfio", fault.line))
 
     def physical(self, name: str) -> str | None:
         """The card that the child, which counts its own from 0, or the kernel calls `name`."""
@@ -102,20 +106,19 @@ class Evidence:
         return troubled[0][0] if troubled else None
 
     def reported_fault(self) -> Verdict | None:
-        raised = [line for chain in self.chains for raised in chain.all for line in raised.lines]
-        if self.outcome.status == 0:  # it handled them, unless a device was still broken at exit
-            raised = []
+        raised = [line for error in self.errors for line in error.lines]
         found = next(filter(None, map(messages.fault, raised + [line for _, line in self.named])), None)
         if found is None and self.outcome.cards is None and self.outcome.status != 0:  # a fragment, pasted
             found = next((f for line in self.lines if "fault" in line and (f := messages.fault(line))), None)
         return found and replace(found, device=self.culprit())
 
     def stopped_device(self) -> Verdict | None:
-        raised = [raised for chain in self.chains for raised in chain.all if self.outcome.status != 0]
+        pasted = self.lines if self.outcome.cards is None and self.outcome.status != 0 and not self.chains else []
         candidates = [
-            *map(messages.silent_fault, raised),
-            *(messages.wait_timeout(error.message, error, self.device_kind) for error in raised),
-            *(messages.wait_timeout(line, None, self.device_kind) for _, line in self.named),
+            *map(messages.silent_fault, self.errors),
+            *(messages.wait_timeout(error.message, error, self.device_kind) for error in self.errors),
+            *(messages.broken_at_exit(line) for _, line in self.named if not self.chains or self.outcome.status == 0),
+            *(messages.wait_timeout(line, None, self.device_kind) for line in pasted),
         ]
         found = next(filter(None, candidates), None)
         if found is None and self.outcome.survivors:
@@ -136,8 +139,8 @@ class Evidence:
             title = f"went over its memory cap of {show_size(outcome.memory_limit)}{where}"
             return verdict("out-of-memory", title, f"memory cap{where}")
         for pid, program in oom_victims(self.kernel) if outcome.status != 0 else []:
-            unknown_pids = outcome.pids is None and program.startswith("python")
-            if pid in (outcome.pids or []) or (unknown_pids and self.signal_name() in ("SIGKILL", None)):
+            vanished = self.signal == "SIGKILL" or (outcome.status is None and not self.chains)
+            if (pid in outcome.pids) if outcome.pids is not None else (vanished and program.startswith(("py", "pt_"))):
                 return verdict("out-of-memory", "killed by the kernel for lack of memory")
         return None
 
@@ -147,8 +150,10 @@ class Evidence:
 
     def no_progress(self) -> Verdict | None:
         outcome = self.outcome
-        if outcome.ending == "timeout":
-            return verdict("timeout", f"{outcome.spec} ran out of time", detail=self.where_stuck().strip())
+        if outcome.ending == "timeout" or outcome.status == 124:  # the exit code of coreutils' timeout
+            return verdict(
+                "timeout", f"{outcome.spec or 'the command'} ran out of time", detail=self.where_stuck().strip()
+            )
         if outcome.ending != "stall" or fatal_error(self.stderr):  # a pool waits for ever for a dead worker
             return None
         frames = stuck_frames(clean_lines(outcome.stacks))
@@ -173,30 +178,20 @@ class Evidence:
             return verdict("wrong-result", UNREPEATABLE, detail=f"{outcome.expected_digest}, then {reported.digest}")
         return verdict("pass", f"checked: {', '.join(reported.checks)}" if reported.checks else "exit 0, not checked")
 
-    def signal_name(self) -> str | None:
-        status = self.outcome.status
-        if status is None:
-            reports = (SHELL_REPORT.search(line) for line in self.lines[-20:])
-            return next((SIGNAL_NAMES[match[1]] for match in reports if match), None)
-        number = -status if status < 0 else status - 128  # as a shell passes it on
-        return next((known.name for known in signal.Signals if known == number), None)
-
     def fatal_signal(self) -> Verdict | None:
         fatal = fatal_error(self.lines)
         if fatal is None:
             return None
-        name, frames = SIGNAL_NAMES.get(fatal[0], mask(fatal[0])), fatal[1]
+        name, frames = SIGNAL_NAMES.get(fatal[0].lower(), mask(fatal[0])), fatal[1]
         where = f" in {place}" if (place := site(frames)) else ""
         if frames and frames[-1].file.startswith("ops_") and frames[-1].function == "__call__":
             where = " in a kernel"
         return verdict("crash", f"{name}{where}{self.in_kernel(frames)}")
 
     def exception(self) -> Verdict | None:
-        # Errors at exit come last, but only repeat or follow from the one that ended the run.
-        chains = [chain for chain in self.chains if not chain.ignored]
-        if not chains or (self.outcome.status or 0) < 0:
+        if not self.chains or self.signal:  # then any traceback was of an error that it got over
             return None
-        chain = chains[-1]
+        chain = self.chains[-1]
         return (
             messages.out_of_memory(chain)
             or messages.set_up(chain)
@@ -204,17 +199,27 @@ class Evidence:
             or messages.exception(chain)
         )
 
+    def last_words(self) -> str:
+        noise = next((n for n, line in enumerate(self.stderr) if line.startswith("Exception ignored")), None)
+        return next((line for line in reversed(self.stderr[:noise]) if not SUMMARY.match(line)), "")
+
+    def trainers_verdict(self) -> Verdict | None:
+        """Of our trainer, when it was run by hand."""
+        said = re.fullmatch(
+            r"(wrong-result|non-finite|setup-error|unsupported): (.+?)(?:: (step .*))?", self.last_words()
+        )
+        return said and verdict(said[1], said[2], detail=said[3] or "")
+
     def bare_status(self) -> Verdict:
         outcome = self.outcome
         who = outcome.spec or "the command"
-        if name := self.signal_name():
+        if self.ctrl_c:
+            return verdict("interrupted", "stopped with Ctrl-C")
+        if name := self.signal:
             return verdict("crash", f"{who} died of {name}")
-        noise = next((n for n, line in enumerate(self.stderr) if line.startswith("Exception ignored")), None)
-        last = next(reversed(self.stderr[:noise]), "")
+        last = self.last_words()
         if outcome.status in (126, 127) or "can't open file" in last or re.search(r"python\S*: No module named", last):
             return verdict("setup-error", last or f"{who}: command not found", mask(last))
-        if reported := re.fullmatch(r"(wrong-result|non-finite|setup-error|unsupported): (.+?)(?:: (step .*))?", last):
-            return verdict(reported[1], reported[2], detail=reported[3] or "")  # our trainer's, run by hand
         if outcome.status is None:
             return verdict("pass", "no failure found in the log")
         return verdict("crash", f"{who} exited with {outcome.status}" + (f": {mask(last)}" if last else ""))

@@ -8,7 +8,12 @@ from .frames import Frame, parse_frame
 
 GUTTER = re.compile(r"^(?: *[|+](?: |$)|E {1,7}(?=\S))")  # of an exception group, or pytest's
 RAISED = re.compile(r"([A-Za-z_][\w.<>]*)(?::\s?(.*))?")
-LOOKS_RAISED = re.compile(r"(?:FAILED \S+ - )?((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|ExceptionGroup)): (.*)")
+KIND = r"((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|ExceptionGroup))"
+LOOKS_RAISED = re.compile(rf"{KIND}: (.*)")
+# pytest's forms of the same, where a message may be missing and a bare `assert` has no kind.
+PYTEST_RAISED = re.compile(rf"(?:E   +|FAILED \S+ - )(?:{KIND}|(?=assert )|Failed)(?::? ?(.*))?")
+PYTEST_FUNCTION = re.compile(r"    (?:async )?def (\w+)\(")
+PYTEST_PLACE = re.compile(rf"(\S+\.py):\d+:(?: {KIND})?")
 MOST_MESSAGE_LINES = 40
 
 
@@ -53,9 +58,12 @@ def find_chains(lines: Sequence[str]) -> list[Chain]:
     last: Raised | None = None
     link = ""  # how the next exception joins the chain: "cause", "context" or "member"
     in_traceback = ignored = in_group = False
-    start = 0
+    start = indent = 0
+    function = ""
     for number, raw in enumerate(lines):
-        line = GUTTER.sub("", raw)
+        if "Traceback (most recent call last)" in raw and not raw.lstrip().startswith(("|", "+")):
+            indent = len(raw) - len(raw.lstrip())  # as when pasted into Markdown
+        line = GUTTER.sub("", raw.removeprefix(" " * indent))
         in_group = in_group and raw.lstrip().startswith(("|", "+"))
         if "Traceback (most recent call last)" in line:
             in_traceback, frames, last, start = True, [], None, number
@@ -72,11 +80,21 @@ def find_chains(lines: Sequence[str]) -> list[Chain]:
             in_traceback |= ", in " in line or ": in " in line
             if in_traceback:
                 frames.append(frame)
-        elif match := (in_traceback and RAISED.fullmatch(line)) or LOOKS_RAISED.fullmatch(line):
+        elif (match := PYTEST_FUNCTION.match(raw)) and not in_traceback:
+            function = match[1]
+        elif match := PYTEST_PLACE.fullmatch(raw):
+            # pytest's long form names each frame after its source, and the last one after the error.
+            (last.frames if match[2] and last else frames).append(Frame(match[1], function))
+        elif match := (
+            (in_traceback and RAISED.fullmatch(line))
+            or LOOKS_RAISED.fullmatch(line)
+            or (None if last and raw.startswith("E") and not last.frames else PYTEST_RAISED.fullmatch(raw))
+        ):
+            kind = match[1] or "AssertionError"
             # The one only wraps a worker's traceback, which follows; the other is pytest's summary.
-            if match[1].endswith("RemoteTraceback") or (chains and line.startswith("FAILED")):
+            if kind.endswith("RemoteTraceback") or (chains and line.startswith("FAILED")):
                 continue
-            last = Raised(match[1].rpartition(".")[2], [match[2] or ""], frames, link == "cause")
+            last = Raised(kind.rpartition(".")[2], [match[2] or ""], frames, link == "cause")
             if not link or not chains:
                 before = start if in_traceback else number
                 chains.append(Chain(ignored=ignored, preamble=list(lines[max(0, before - 200) : before])))
