@@ -1,6 +1,7 @@
 """The probe, on a small command that is not our trainer."""
 
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -136,3 +137,13 @@ def test_a_command_that_opens_a_gpu_by_itself_gets_a_named_interface(lab):
 def test_bert_kernels_checks_variants_of_a_training_step(lab):
     run = lab.train("KERNEL_VARIANTS=1 BENCHMARK=1", spec="BertKernels")
     assert run["verdict"] == "pass" and run["checks"]["variants"] > 100 and run["checks"]["reference"] == 1
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the renderer that does not fuse multiply and add")
+def test_another_order_of_summing_is_no_failure_even_under_an_exponential(lab):
+    script = """
+        from tinygrad import Tensor
+        ((Tensor.empty(12, 36) @ Tensor.empty(36, 36).T + Tensor.empty(36)) * -2).exp().realize()
+    """
+    run = fuzz(lab, "PARALLEL=0 KERNEL_VARIANTS=40 DEV=CPU:X86", script=script)
+    assert run["verdict"] == "pass" and run["checks"]["variants"] > 20

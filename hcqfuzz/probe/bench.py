@@ -78,6 +78,8 @@ class Bench:
         for number in self.baseline.outputs:
             self.writable[self.places[number]] = True
         self.unit = max((UNITS[dtype] for dtype in kernel.float_types), default=UNITS["float32"])
+        # Many roundings large, and scaled down afterwards: a nudge of one is often rounded away.
+        self.nudge = min(256 * self.unit, 2.0**-6)
         # Another order of summing rounds each partial sum differently: a random walk in the sum's type.
         self.walk = math.sqrt(
             1 + sum(length * (UNITS.get(dtype, 0) / self.unit) ** 2 for length, dtype in self.kernel.sums) / 4
@@ -117,12 +119,12 @@ class Bench:
         values = {number: draw(rng, slot, *recipe) for number, slot in slots.items()}
         memory = self.lay_out(values)
         expected, shaken = self.outputs(self.run(self.baseline, memory)), []
-        for _ in range(3):
-            nudged = {
-                n: v * rng.uniform(1 - 2 * self.unit, 1 + 2 * self.unit, v.size) if slots[n].dtype in UNITS else v
-                for n, v in values.items()
-            }
-            shaken.append(self.outputs(self.run(self.baseline, self.lay_out(nudged))))
+        # Twice each input its own way, which shows cancellation, and once all alike, which shows
+        # what a later exponential makes of an error in a large sum.
+        for least in (-1, -1, 1):
+            floats = [number for number in values if slots[number].dtype in UNITS]
+            nudged = {n: values[n] * (1 + self.nudge * rng.uniform(least, 1, values[n].size)) for n in floats}
+            shaken.append(self.outputs(self.run(self.baseline, self.lay_out(values | nudged))))
         half = "float16" in self.kernel.float_types
         smallest, largest = (2.0**-14, 4096.0) if half else (2.0**-126, 1e30)
         tolerance = {}
@@ -133,7 +135,7 @@ class Bench:
             moved = np.max([np.abs(other[number] - wanted) for other in shaken], axis=0)
             sane = np.isfinite(moved) & (np.abs(wanted) < largest)
             usual = np.median(moved[sane]) if sane.any() else 0.0
-            noise = moved + usual + self.unit * np.abs(wanted)
+            noise = self.unit * ((moved + usual) / self.nudge + np.abs(wanted))
             tolerance[number] = np.where(sane, MARGIN * self.walk * noise + smallest, np.inf)
         return Case(memory, recipe, expected, tolerance)
 
@@ -162,14 +164,12 @@ class Bench:
         self.cases += [self.make_case(seed, self.cases[0].recipe) for seed in range(len(self.cases), 4)]
         return first if sum(self.compare(program, case) is not None for case in self.cases[1:]) >= 2 else None
 
-    @property
-    def rough_tolerance(self) -> float:
-        """One relative figure, for a script that does not measure the noise."""
-        return 2 * MARGIN * self.walk * self.unit
-
 
 def script_for(kernel: Kernel, opts: Opts, bench: Bench | None) -> str:
     """There is no bench when the kernel fails even unoptimised."""
     limits = {n: None if slot.dtype in UNITS else integer_limit(slot) for n, slot in kernel.slots.items()}
-    recipe, tolerance = (bench.cases[0].recipe, bench.rough_tolerance) if bench else (RECIPES[0], 0.0)
-    return standalone_script(kernel, opts, limits, *recipe, tolerance)
+    signed, scale = bench.cases[0].recipe if bench else RECIPES[0]
+    # Twice as lenient as the bench, because it has one set of inputs and no second opinion.
+    nudge, tolerance = (bench.nudge, 2 * MARGIN * bench.walk * bench.unit) if bench else (1e-3, 0.0)
+    numbers = {"SIGNS": [-1, 1] if signed else [1], "SCALE": scale, "NUDGE": nudge, "TOLERANCE": tolerance}
+    return standalone_script(kernel, opts, limits, numbers)

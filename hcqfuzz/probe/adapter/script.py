@@ -20,9 +20,10 @@ from tinygrad.uop.ops import *
 {ast}
 OPTS = {opts}
 BUFFERS = {buffers}  # slot: (size, type, upper limit of whole numbers)
-SIGNS, SCALE, TOLERANCE, GUARD = {signs}, {scale}, {tolerance:.3g}, 1024
+{numbers}
+GUARD = 1024
 
-def run(opts):
+def run(opts, scale=SCALE):
   scheduler = Scheduler(ast.replace(arg=KernelInfo()), Device.default.renderer)
   scheduler.convert_loop_to_global()
   for opt in opts: (scheduler := scheduler.copy()).apply_opt(opt)
@@ -30,7 +31,7 @@ def run(opts):
   random.seed(0)
   tensors, views = [], []
   for size, dtype, limit in (BUFFERS.get(slot, (1, dtypes.int, 1)) for slot in range(max(BUFFERS) + 1)):
-    if limit is None: values = [random.choice(SIGNS) * SCALE * random.uniform(0.5, 1.5) for _ in range(size)]
+    if limit is None: values = [random.choice(SIGNS) * scale * random.uniform(0.5, 1.5) for _ in range(size)]
     else: values = [random.randrange(limit) for _ in range(size)]
     guard = [math.nan if limit is None else 1] * GUARD
     tensors.append(Tensor(guard + values + guard, dtype=dtype).contiguous().realize())
@@ -38,21 +39,20 @@ def run(opts):
   run_linear(UOp(Ops.LINEAR, src=(program.call(*views),)), {variables})
   return [(t.float() if t.is_floating_point() else t).tolist() for t in tensors]
 
-for slot, (wanted, got) in enumerate(zip(run([]), run(OPTS))):
+# Rounding may move a value in proportion to how much a nudge of the inputs does.
+for slot, (wanted, nudged, got) in enumerate(zip(run([]), run([], SCALE * (1 + NUDGE)), run(OPTS))):
   inside = range(GUARD, len(wanted) - GUARD)
   sizes = sorted(abs(wanted[i]) for i in inside if math.isfinite(wanted[i])) or [0]
   for i, (a, b) in enumerate(zip(wanted, got)):
     if i not in inside: assert a == b or (a != a and b != b), f"buffer {{slot}} written out of bounds: {{i - GUARD}}"
-    elif math.isfinite(a):
-      allowed = TOLERANCE * (abs(a) + sizes[len(sizes) * 9 // 10]) if isinstance(a, float) else 0
-      assert abs(a - b) <= allowed, f"buffer {{slot}}[{{i - GUARD}}] is {{b}}, unoptimised {{a}}"
+    elif math.isfinite(a) and math.isfinite(nudged[i]):
+      allowed = TOLERANCE * (abs(a) + sizes[len(sizes) // 2] + abs(nudged[i] - a) / NUDGE)
+      assert abs(a - b) <= allowed * isinstance(a, float), f"buffer {{slot}}[{{i - GUARD}}] is {{b}}, unoptimised {{a}}"
 print("the two agree")
 '''
 
 
-def standalone_script(
-    kernel: Kernel, opts: Opts, limits: dict[int, int | None], signed: bool, scale: float, tolerance: float
-) -> str:
+def standalone_script(kernel: Kernel, opts: Opts, limits: dict[int, int | None], numbers: dict[str, object]) -> str:
     buffers = {slot: (*size_and_type(node), limits[slot]) for slot, node in sorted(kernel.parameters.items())}
     names = {"THREADS", *internal("helpers").ContextVar._cache} - {"BEAM", "DEBUG"}
     return TEMPLATE.format(
@@ -60,8 +60,6 @@ def standalone_script(
         ast=internal("uop.render").pyrender(kernel.ast.replace(arg=None)),
         opts=[as_opt(*opt) for opt in opts],
         buffers=buffers,
-        signs=[-1, 1] if signed else [1],
-        scale=scale,
-        tolerance=tolerance,
+        numbers=f"{', '.join(numbers)} = {', '.join(map(str, numbers.values()))}",
         variables=kernel.variables,
     )
