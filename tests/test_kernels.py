@@ -147,3 +147,13 @@ def test_another_order_of_summing_is_no_failure_even_under_an_exponential(lab):
     """
     run = fuzz(lab, "PARALLEL=0 KERNEL_VARIANTS=40 DEV=CPU:X86", script=script)
     assert run["verdict"] == "pass" and run["checks"]["variants"] > 20
+
+
+def test_a_slow_compiler_at_work_on_a_large_kernel_is_no_hang(lab):
+    script = """
+        from tinygrad.device import Compiler
+        Compiler.compile = lambda self, source: time.sleep(14)
+        Compiler().compile_cached("x" * int(os.environ["SIZE"]))
+    """
+    flag = lab.spec(script, body="stall_seconds = 7")
+    assert [lab.fuzz(flag, f"--set=SIZE={size}")[0]["verdict"] for size in (100_000, 100)] == ["pass", "hang"]

@@ -17,6 +17,7 @@ class EventReader:
         self.count = 0
         self.doing = "starting"
         self.partial_line = b""
+        self.compiling: set[int] = set()  # processes whose compiler has a large kernel
         self.binaries: set[str] = set()
         self.searching: dict[str, Any] = {}
         self.candidates: dict[int, list[Any]] = {}  # by process: compile workers try theirs side by side
@@ -38,6 +39,8 @@ class EventReader:
             case "kernel":
                 self.binaries.add(str(event["binary"]))
                 self.doing = f"built {len(self.binaries)} kernels"
+            case "compiling":
+                (self.compiling.add if event["under_way"] else self.compiling.discard)(int(event["pid"]))
             case "replayed":
                 reported.replayed += 1
             case "step":

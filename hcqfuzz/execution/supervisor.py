@@ -22,6 +22,7 @@ from .tree import TICK_SECONDS, Tree
 
 KEEPER = Path(__file__).with_name("keeper.py")
 SENSOR_SECONDS = 5
+COMPILER_PATIENCE = 8  # a compiler reports nothing until it is done, and is slow on a large kernel
 PIPE_BYTES = 1 << 16
 
 
@@ -128,7 +129,7 @@ class Supervisor:
             self.read_sensors()
         # Once a command sends events, its output no longer counts: a hung run may well keep printing.
         progress = (self.events.count, 0 if self.events.count else self.output_bytes)
-        given = tree.time_given(elapsed)
+        given = tree.time_given(elapsed) / (COMPILER_PATIENCE if self.events.compiling else 1)
         self.stalled_seconds = self.stalled_seconds + given if progress == self.progress_seen else 0.0
         self.progress_seen = progress
         if stop.is_set():

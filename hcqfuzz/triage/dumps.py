@@ -51,6 +51,8 @@ def stuck_frames(lines: Sequence[str]) -> list[Frame]:
 def hang_site(frames: Sequence[Frame]) -> str:
     """An endless rewrite is somewhere else in every sample, so it is named after the pass that began it."""
     for index in reversed(range(len(frames))):
+        if "/runtime/" in frames[index].path:  # a rewrite that waits for the compiler or the device is not endless
+            break
         if frames[index].function == "graph_rewrite":
             caller = next((f for f in reversed(frames[:index]) if not f.function.endswith("wrapper")), None)
             if caller and "/uop/" not in caller.path and (named := site(frames[: frames.index(caller) + 1])):

@@ -2,7 +2,16 @@
 
 from .actions import random_variant
 from .batch import build_together
-from .hooks import CandidateError, name_interfaces, on_kernel_built, on_work_done, only_candidates, steer, watch_search
+from .hooks import (
+    CandidateError,
+    around_compiler,
+    name_interfaces,
+    on_kernel_built,
+    on_work_done,
+    only_candidates,
+    steer,
+    watch_search,
+)
 from .kernel import Kernel, Opts, Program, Slot, is_refusal
 from .script import standalone_script
 
@@ -12,6 +21,7 @@ __all__ = [
     "Opts",
     "Program",
     "Slot",
+    "around_compiler",
     "build_together",
     "is_refusal",
     "name_interfaces",

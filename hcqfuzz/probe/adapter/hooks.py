@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ..events import notice
@@ -18,9 +18,10 @@ class CandidateError(Exception):
 
 def wrap(path: str, feature: str, replacement: Callable[..., Any]) -> None:
     """`replacement` gets the original function, then its arguments."""
-    module_name, _, name = path.rpartition(".")
+    owner, _, name = path.rpartition(".")
+    module_name, _, class_name = owner.partition(":")
     try:
-        module = internal(module_name)
+        module = getattr(internal(module_name), class_name) if class_name else internal(module_name)
         original = getattr(module, name)
     except (ImportError, AttributeError):
         notice(f"this tinygrad has no {path}, so runs go without {feature}")
@@ -58,6 +59,16 @@ def on_work_done(report: Callable[[str], None]) -> None:
         ("engine.jit.run_linear", "running kernels"),
     ):
         wrap(path, f"progress from {doing}", reporting(doing))
+
+
+def around_compiler(during: Callable[[str], AbstractContextManager[None]]) -> None:
+    """`during` gets the source."""
+
+    def compile_cached(original: Callable[..., Any], compiler: Any, source: str) -> Any:
+        with during(source):
+            return original(compiler, source)
+
+    wrap("device:Compiler.compile_cached", "patience for a slow compiler", compile_cached)
 
 
 def on_kernel_built(report: Callable[[str, str], None]) -> None:

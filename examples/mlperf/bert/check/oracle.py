@@ -11,7 +11,7 @@ from ..results import EvalResult
 from ..weights import Arrays
 from .judge import MARGIN, Expected, Judge, rms
 from .reference import Forward, Reference
-from .rounding import FLOAT32, Exact, Noisy, Precision
+from .rounding import FLOAT32, Exact, Noisy, Precision, norm_error
 
 NOISY_PASSES = 2
 
@@ -56,6 +56,7 @@ class ReferenceOracle:
             noise[name] = max(noise[name], noise.get(name.removesuffix("bias") + "weight", 0.0))
         norm = np.sqrt(sum(np.sum(gradient**2) for gradient in exact.values()))
         norm_noise = np.sqrt(sum(noise[name] ** 2 * exact[name].size for name in exact))
+        norm_noise += norm * norm_error(max(gradient.size for gradient in exact.values()))
         return ExpectedStep(
             loss=Expected(forward.loss, loss_noise(forward, [other for other, _ in noisy], self.precision)),
             norm=Expected(norm, norm_noise),

@@ -75,6 +75,15 @@ class Precision:
         return float(np.sqrt(self.depth * per_layer))
 
 
+def norm_error(size: int) -> float:
+    """Relative error of a float32 norm of this many values.
+
+    The squares are all positive and often alike, so the additions tend to round the same way. On
+    top of the random walk, the error therefore grows with the size itself.
+    """
+    return float(FLOAT32.unit * (np.sqrt(size) + size / 32))
+
+
 class Exact:
     """Marks the places where a run rounds, and leaves the values alone."""
 

@@ -5,6 +5,7 @@ other tinygrad setting at its default. It runs first, in a process of its own, b
 devices can be opened only once.
 """
 
+import math
 import os
 import re
 import subprocess
@@ -18,10 +19,10 @@ import numpy as np
 from ..config import Config
 from ..data import Array
 from ..results import StepResult
-from ..weights import Arrays
+from ..weights import Arrays, weight_shapes
 from .judge import Expected, rms
 from .oracle import ExpectedStep
-from .rounding import FLOAT_TYPES, Precision
+from .rounding import FLOAT_TYPES, Precision, norm_error
 
 TWIN_STEPS = 3  # the eager step, the JIT's capture and its first replay
 SAMPLE_SIZE = 4096
@@ -76,9 +77,10 @@ class TwinOracle:
         samples = {key.partition("/")[2]: v for key, v in self.recorded.items() if key.startswith(f"{step}/")}
         # A gradient far smaller than the others is what is left of terms that cancelled.
         usual = float(np.median([rms(values) for values in samples.values()]))
+        largest = max(map(math.prod, weight_shapes(self.config.shape).values()))
         loss, norm = (self.recorded[f"{step}:{name}"] for name in ("loss", "norm"))
         return ExpectedStep(
             loss=Expected(loss, error * rms(loss)),
-            norm=Expected(norm, error * rms(norm)),
+            norm=Expected(norm, (error + norm_error(largest)) * rms(norm)),
             gradients={name: Expected(v, error * max(rms(v), usual)) for name, v in samples.items()},
         )

@@ -7,7 +7,7 @@ from ..data import Array
 from ..results import State, StepResult
 from .judge import Expected, Judge, rms
 from .reference import BETA1, BETA2, lamb_change
-from .rounding import FLOAT32, FLOAT_TYPES
+from .rounding import FLOAT32, FLOAT_TYPES, norm_error
 
 
 def check_update(judge: Judge, config: Config, name: str, before: State, after: State, result: StepResult) -> Expected:
@@ -45,7 +45,7 @@ def check_update(judge: Judge, config: Config, name: str, before: State, after: 
     change = lamb_change(name, weight, new_first, np.abs(new_second), judge.step, config.learning_rate(judge.step))
     # The new weight is rounded once. The trust ratio is two float32 sums over the tensor. And
     # float32 holds 0.999 only to one unit, which is a thousand units of 1 - 0.999.
-    roundings = np.sqrt(weight.size) + 1 / (1 - BETA2) / 4
-    noise = FLOAT32.unit * (rms(weight) / 2 + roundings * rms(change))
+    relative = norm_error(weight.size) + FLOAT32.unit / (1 - BETA2) / 4
+    noise = FLOAT32.unit * rms(weight) / 2 + relative * rms(change)
     judge.close("update", "weight change", name, new_weight - weight, Expected(change, noise))
     return Expected(gradient.value * clipping, gradient.noise * clipping)
