@@ -44,9 +44,11 @@ class TrainBert(_Bert):
         Knob("NUM_WARMUP_STEPS", scaled(20, 100, 1000)),
         Knob("LOGMLPERF", scaled(None, None, 0)),
         # Only what leaves it able to learn, in reasonable time.
-        Knob("BS", plain_batch, lambda s: [size for size in batches(s) if size >= 8], weight=5),
-        Knob("BERT_HIDDEN", scaled(36, 512, 1024), scaled([24, 33, 48, 64], [384, 520, 768], [768, 1008]), weight=2),
-        Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([2, 4], [16, 33], [77])),
+        Knob("BS", plain_batch, lambda s: [size for size in batches(s) if size >= 12 or s.scale != "small"], weight=5),
+        Knob("BERT_HIDDEN", scaled(36, 512, 1024), scaled([33, 48, 64], [384, 520, 768], [768, 1008]), weight=2),
+        Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([4, 5], [16, 33], [77])),
+        Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([9, 13, 16, 20], [65, 100], [128, 384, 509]), weight=2),
+        Knob("CONST_LR", None),
         Knob("JIT", None, [2]),
     )
 

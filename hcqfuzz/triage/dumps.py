@@ -50,11 +50,13 @@ def stuck_frames(lines: Sequence[str]) -> list[Frame]:
 
 def hang_site(frames: Sequence[Frame]) -> str:
     """An endless rewrite is somewhere else in every sample, so it is named after the pass that began it."""
-    for index in reversed(range(len(frames))):
-        if "/runtime/" in frames[index].path:  # a rewrite that waits for the compiler or the device is not endless
-            break
-        if frames[index].function == "graph_rewrite":
-            caller = next((f for f in reversed(frames[:index]) if not f.function.endswith("wrapper")), None)
-            if caller and "/uop/" not in caller.path and (named := site(frames[: frames.index(caller) + 1])):
-                return f"a graph rewrite of {named}"
+    passes = []
+    for index, frame in enumerate(frames):
+        callers = [caller for caller in frames[:index] if not caller.ours and not caller.function.endswith("wrapper")]
+        if frame.function == "graph_rewrite" and callers and "/uop/" not in callers[-1].path:
+            passes.append(site(callers))
+    # One that waits for the compiler or the device is not endless.
+    if passes and not any("/runtime/" in frame.path for frame in frames[-8:]):
+        # The first only hands the graph to the second. Those below it come and go, but may take most of the time.
+        return f"a graph rewrite of {passes[:2][-1]}"
     return str(site(frames) or "")

@@ -55,6 +55,8 @@ def on_work_done(report: Callable[[str], None]) -> None:
     for path, doing in (
         ("schedule.get_kernel_graph", "scheduling"),
         ("schedule.create_schedule", "scheduling"),
+        ("codegen.graph_rewrite", "lowering"),  # one pass; a huge kernel takes minutes over all of them
+        ("codegen.linearize", "lowering"),
         ("tensor.run_linear", "running kernels"),
         ("engine.jit.run_linear", "running kernels"),
     ):

@@ -92,8 +92,9 @@ class Reference:
 
         products = anp.matmul(by_head("query"), anp.swapaxes(by_head("key"), 2, 3))
         scores = self.round(self.round(products, forward=width) / math.sqrt(width), backward=length)
-        padding = np.where(self.batch.input_mask[:, None, None, :] > 0, 0.0, -1e9)
-        shares = self.round(anp.exp(log_softmax(scores + padding)), forward=length, backward=width)
+        attended = self.batch.input_mask[:, None, None, :]
+        scores = scores * attended - 1e4 * (1 - attended)  # BERT's own stand-in for minus infinity
+        shares = self.round(anp.exp(log_softmax(scores)), forward=length, backward=width)
         context = self.round(anp.matmul(self.dropout(shares), by_head("value")), forward=length)
         return anp.reshape(anp.swapaxes(context, 1, 2), x.shape)
 
