@@ -99,7 +99,7 @@ for name, measure in {
     "1 s timeout": timeout,
     "1 GB of output": flood,
     "triage of a 1 GB log": lambda: huge_log(b"step 10  loss 5.1234  lr 1e-4  0.21 s\n", 1024),
-    "triage of 100 MB lines": lambda: huge_log(b"Error x", 200),
+    "triage of 100 MB lines": lambda: huge_log(b"Error: x", 200),
     "kill -9": kills,
     "trivial runs": trivial_runs,
 }.items():

@@ -1,5 +1,6 @@
 """Measures kernel fuzzing on one core: variants a second, replay, and the time to find a planted fault."""
 
+import os
 import subprocess
 import sys
 import time
@@ -29,6 +30,7 @@ store = ["--dir", benchmark.folder / "runs"]
 def stock_beam():
     plan = hcqfuzz("plan", "--spec=BertKernels", "--plain", "--seed=1")[0]
     env = FIXED_SETTINGS | compiler_settings({}) | plan["env"] | {"BEAM": "1", "CACHELEVEL": "0", "CHECK": "none"}
+    env["PATH"] = os.defpath
     started = time.monotonic()
     command = [sys.executable, "-c", STOCK_BEAM, plan["cmd"][1]]
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
