@@ -77,6 +77,7 @@ class BertBeam(_Bert):
         Knob("RESET_STEP", 1),
         Knob("BENCHMARK", 10),
         Knob("CHECK_CANDIDATES", 1),
+        Knob("BEAM_MIN_PROGRESS", scaled(2, 5, 5), [1, 20]),  # microseconds, of which a small kernel takes few
         Knob("BEAM_STRIDE", lambda s: None if s.scale == "lab" else 1 + beam(s)),
         # The kernels that are not searched are not the point, and are quickest to build unoptimised.
         Knob("NOOPT", scaled(1, None, None), [0], when=lambda s: s.scale == "small"),

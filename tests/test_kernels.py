@@ -37,6 +37,16 @@ def test_a_replay_builds_the_same_kernels_without_a_search(lab):
     assert lab.json("reproduce", "r1", "--set=BEAM=0")["kernels_digest"] != searched["kernels_digest"]
 
 
+def test_two_graphs_that_simplify_to_one_kernel_replay_alike(lab):
+    script = """
+        from tinygrad import Tensor
+        for shape in [(4, 60), (6, 40), (240,)]:
+            (Tensor.empty(shape) + 1).realize()
+    """
+    searched = fuzz(lab, f"{BEAM} BEAM_STRIDE=2 NOOPT=1 SEED=1", script=script)
+    assert lab.json("reproduce", "r1")["kernels_digest"] == searched["kernels_digest"]
+
+
 def test_over_as_many_seeds_as_the_stride_every_kernel_is_searched_once(lab):
     runs = [fuzz(lab, f"{BEAM} BEAM_STRIDE=3 SEED={seed}") for seed in range(3)]
     searched = [list(lab.json("show", run["id"])["facts"]["replay"]["choices"]) for run in runs]

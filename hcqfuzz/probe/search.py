@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import adapter
-from .adapter import CandidateError, Kernel, Program
+from .adapter import CandidateError, Kernel, Opts, Program
 from .events import announce, emit, notice, setting
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ class Search:
         self.checks_candidates = bool(setting("CHECK_CANDIDATES"))
         file = Path(os.environ.get("HCQFUZZ_REPLAY", ""))
         self.replay: dict[str, Any] | None = json.loads(file.read_text()) if file.is_file() else None
-        self.seed, self.beam_kernels = os.environ.get("SEED", "0"), 0
+        self.seed = os.environ.get("SEED", "0")
+        self.chosen: dict[str, Opts | None] = {}  # None for a kernel that the sample passed over
         self.examiner: Examiner | None = None
 
     def choose(self, kernel: Kernel) -> Any:
@@ -41,9 +42,12 @@ class Search:
 
     def by_sample(self, kernel: Kernel) -> Any:
         """Every nth kernel from a seeded start: a known cost, and over n seeds each kernel has its turn."""
-        self.beam_kernels += 1
+        if kernel.key in self.chosen:  # two graphs can simplify to one kernel, and a replay cannot tell them apart
+            opts = self.chosen[kernel.key]
+            return kernel.by_heuristic() if opts is None else kernel.by_opts(opts)
+        self.chosen[kernel.key] = None
         start = int(self.seed) if self.seed.isdecimal() else 0
-        return kernel.by_heuristic() if (start + self.beam_kernels) % self.stride else self.by_search(kernel)
+        return kernel.by_heuristic() if (start + len(self.chosen)) % self.stride else self.by_search(kernel)
 
     def by_search(self, kernel: Kernel) -> Any:
         emit("search", kernel=kernel.key, name=kernel.name)
@@ -56,6 +60,7 @@ class Search:
             raise
         finally:
             self.examiner = None
+        self.chosen[kernel.key] = opts
         emit("searched", kernel=kernel.key, opts=opts)
         return optimised
 
