@@ -1,5 +1,6 @@
 """Buries each known fault of tinygrad 0.14.0 under ten harmless settings, then reproduces, minimises and reports it."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,9 @@ def investigate(fault):
     run = hcqfuzz("run", *flags, *store)[0]
     found = hcqfuzz("minimize", run["bug"], "--jobs=1", *store)[0]
     script = Path(hcqfuzz("report", run["bug"], *store)[0]["path"], "repro.sh")
-    done = subprocess.run([script], env={"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}, capture_output=True)
+    done = subprocess.run(
+        [script], env=os.environ | {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}, capture_output=True
+    )
     return found | {"reproducer": done.returncode}
 
 
