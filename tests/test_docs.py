@@ -24,5 +24,5 @@ def test_the_example_config_is_understood(lab):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", ROOT / "runs/README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

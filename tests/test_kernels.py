@@ -29,7 +29,7 @@ def fuzz(lab, settings, fault=None, script=MATMULS):
 
 
 def test_a_replay_builds_the_same_kernels_without_a_search(lab):
-    searched = fuzz(lab, MODES["beam"])
+    searched = fuzz(lab, MODES["beam"] + " NOOPT=1")  # so that what BEAM picks is never what it would be without
     assert searched["verdict"] == "pass" and searched["checks"]["candidates"] > 20
     replayed = lab.json("reproduce", "r1")
     assert replayed["kernels_digest"] == searched["kernels_digest"] and replayed["checks"] == {}

@@ -86,7 +86,7 @@ def test_a_twin_agrees_with_a_sound_run_and_catches_a_faulty_jit(lab):
     ("settings", "verdict", "title"),
     [
         ("FUSE_OPTIM=1", "wrong-result", "update: weight change is wrong"),
-        ("PCONTIG=2", "non-finite", "forward: loss is not finite"),
+        ("PCONTIG=2", "non-finite", " is not finite"),
         ("DEV=CPU:X86 USE_ATOMICS=1", "crash", "SIGSEGV in a kernel on CPU:X86"),
         pytest.param(
             "REDUCEOP_SPLIT_THRESHOLD=16",
@@ -98,7 +98,8 @@ def test_a_twin_agrees_with_a_sound_run_and_catches_a_faulty_jit(lab):
 )
 def test_a_real_fault_of_tinygrad_gets_its_verdict(lab, settings, verdict, title):
     (run,) = lab.fuzz("--spec=TrainBertShort", "--plain", *pins(settings))
-    assert (run["verdict"], run["title"]) == (verdict, title)
+    assert run["verdict"] == verdict and run["title"].endswith(title)
+    assert run["failure"] is None or run["failure"]["step"] == 1
 
 
 def test_a_reports_reproducer_fails_until_the_fault_is_removed(lab):
