@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from conftest import pins
-from hcqfuzz.execution.toolchain import compiler_settings
 from planted import KERNEL_FAULTS, Fault, plant
 
 MATMULS = """
@@ -71,9 +70,10 @@ def test_a_faulty_optimisation_is_found_shrunk_and_shown_again(lab, mode, fault,
     ]
     assert Path(run["path"], "kernel-source.txt").read_text().count("void ") == 1
     lab.call("reproduce", "r1", "--times=2", status=1)
+    reproducer = Path(lab.json("report", "b1")["path"], "repro.sh")
     for tinygrad, fails in ((lab.folder / "planted", True), ("", False)):
-        env = lab.env | compiler_settings({}) | {"PYTHONPATH": str(tinygrad), "CACHELEVEL": "0"}
-        assert bool(subprocess.run([sys.executable, Path(run["path"], "kernel.py")], env=env).returncode) == fails
+        env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "PYTHONPATH": str(tinygrad), "CACHELEVEL": "0"}
+        assert bool(subprocess.run([reproducer], env=env).returncode) == fails
 
 
 def test_one_faulty_optimisation_is_one_bug_whatever_it_spoils(lab):

@@ -26,6 +26,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--twin", type=Path, help=argparse.SUPPRESS)
     twin_file = parser.parse_args().twin
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     set_safe_defaults()
     try:
         config = read_config()

@@ -21,6 +21,11 @@ from .attempts import plan_to_repeat
 
 EVIDENCE_LINES = 30
 PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES"}
+# As the trainer does for itself: the compiler that found the bug, if ziglang is installed and CC is not set.
+BUNDLED_CLANG = (
+    "[ -z \"$CC\" ] && ZIG=$(python3 -c 'import ziglang; print(ziglang.__path__[0])' 2>/dev/null)/zig"
+    ' && export ZIG CC="$PWD/zig-cc"'
+)
 NO_CACHES = shutil.ignore_patterns("__pycache__")
 
 
@@ -31,7 +36,8 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
     script = read_log(run.folder / "kernel.py") if run.folder else ""
     if script:
         (folder / "kernel.py").write_text(script)
-        line = "python3 kernel.py"
+        shutil.copy(SHIPPED / "examples/mlperf/zig-cc", folder)
+        line = f"{BUNDLED_CLANG}; python3 kernel.py"
         how = ["Save this as `kernel.py` and run it. It needs tinygrad and its compiler.", block(script, "python")]
     else:
         line = trainer_line(folder, run)
