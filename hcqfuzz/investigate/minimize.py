@@ -27,10 +27,10 @@ def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: Device
     update_bug(db, bug.number, hits=confirmed.hits, tries=confirmed.tries)
     if confirmed.hits:
         passes = runs_needed(confirmed.hits, confirmed.hits + confirmed.passes, RISK) if confirmed.passes else 1
-        trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
+        found_as, trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
         example = trials.tally(smallest).run or confirmed.run
         assert example
-        settle_cause(db, bug.number, trials.original, trigger, example)
+        settle_cause(db, bug.number, trials.original, found_as, trigger, example)
     else:
         update_bug(db, bug.number, minimised=True)
     trials.forget()
@@ -42,18 +42,20 @@ class Minimiser:
         self.spec = spec if spec and issubclass(spec, KnobSpec) else None
         self.request = Request(plan.scale, plan.cards_offered, {}, True, plan.memory_limit)
 
-    def minimise(self) -> tuple[dict[str, str], Plan]:
+    def minimise(self) -> tuple[dict[str, str], dict[str, str], Plan]:
+        """The needed settings, the same with their sizes lowered, and the smallest plan that has those."""
         # In the table's order, where a knob comes after those that its values depend on.
         order = [knob.name for knob in self.spec.knobs] if self.spec else []
         settings = sorted(self.plan.changed.items(), key=lambda item: [*order, item[0]].index(item[0]))
-        trigger = self.lower_sizes(dict(self.needed(settings, lambda some: self.plan_with(dict(some)))))
+        found_as = dict(self.needed(settings, lambda some: self.plan_with(dict(some))))
+        trigger = self.lower_sizes(found_as)
         plan = self.plan_with(trigger) or self.plan
         if plan.replay and plan.replay["choices"]:
             plan = self.needed_kernels(plan)
         # A smaller model has other kernels, which the recorded choices would not reach.
         if not (plan.replay and plan.replay["choices"]):
             plan = self.smallest(trigger, plan.replay) or plan
-        return trigger, plan
+        return found_as, trigger, plan
 
     def fail(self, plans: Sequence[Plan | None]) -> list[bool]:
         tallies = iter(self.trials.look_for([plan for plan in plans if plan], self.passes))

@@ -28,10 +28,10 @@ def says_little(signature: str) -> bool:
 def explains(bug: sqlite3.Row, plan: Plan) -> bool:
     if not says_little(bug["signature"]):
         return True
-    cause = json.loads(bug["cause"])
+    causes = [json.loads(bug[column]) for column in ("cause", "found_as")]
+    has_cause = any(all(plan.env.get(k, "").lower() == v.lower() for k, v in cause.items()) for cause in causes)
     # "Fails with plain settings" holds only for the spec whose plain settings they were.
-    has_cause = all(plan.env.get(name, "").lower() == value.lower() for name, value in cause.items())
-    return has_cause and (bool(cause) or bug["base"] == base_of(plan))
+    return has_cause and (bool(causes[0]) or bug["base"] == base_of(plan))
 
 
 def gist(trigger: Mapping[str, str]) -> dict[str, str]:
@@ -90,14 +90,16 @@ def verdict_of(run: Run) -> Verdict:
     return Verdict(run.verdict, run.title, run.signature, run.device, run.detail)
 
 
-def settle_cause(db: Database, number: int, original: Run, trigger: Mapping[str, str], example: int) -> None:
+def settle_cause(
+    db: Database, number: int, original: Run, found_as: Mapping[str, str], trigger: Mapping[str, str], example: int
+) -> None:
     """Merges the bug into one with the same cause, and splits off the runs that this cause does not explain."""
     cause, base = json.dumps(dict(sorted(trigger.items()))), base_of(original.plan)
     with db.transaction():
         query = "SELECT id, cause FROM bugs WHERE signature = ? AND cause IS NOT NULL AND id != ? ORDER BY id"
         others = db.execute(query, original.signature, number)
         twin = next((other for other, known in others if gist(json.loads(known)) == gist(trigger)), None)
-        update_bug(db, number, cause=cause, base=base, example=example, minimised=True)
+        update_bug(db, number, cause=cause, found_as=json.dumps(found_as), base=base, example=example, minimised=True)
         row = db.execute("SELECT * FROM bugs WHERE id = ?", number)[0]
         db.execute("UPDATE runs SET bug = ? WHERE id = ?", number, example)
         for run in select_runs(db, "bug = ? AND id NOT IN (?, ?)", number, original.number, example):

@@ -23,6 +23,7 @@ CREATE TABLE bugs (
     tries INTEGER NOT NULL DEFAULT 0,
     minimised INTEGER NOT NULL DEFAULT 0,
     cause TEXT,                         -- the trigger, as JSON; NULL until minimised, or if it never showed again
+    found_as TEXT,                      -- the same, before its sizes were lowered
     base TEXT,                          -- spec, scale and backend, whose plain settings the trigger is on top of
     example INTEGER,                    -- the smallest run that shows it
     verified_with TEXT,                 -- hash of the last tinygrad that it was replayed on
