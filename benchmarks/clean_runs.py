@@ -23,7 +23,7 @@ class Sound(Short):
     ]
 """
 
-benchmark = Benchmark("clean-runs", __doc__, jobs=2, runs=150)
+benchmark = Benchmark("clean-runs", __doc__, jobs=2, runs=151)
 spec = benchmark.folder / "sound.py"
 spec.write_text(SOUND_SPEC)
 
