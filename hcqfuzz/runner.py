@@ -72,16 +72,17 @@ class Runner:
         number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
         folder = run_folder(self.db, number)
         self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
-        self.active[number] = Supervisor(plan, launch, devices, folder)
+        supervisor = self.active[number] = Supervisor(plan, launch, devices, folder)
         try:
-            outcome = self.active[number].execute(self.stop, self.kernel_log)
+            outcome = supervisor.execute(self.stop, self.kernel_log)
         finally:
             del self.active[number]
         if source_stamp(toolchain) != stamp:  # it may have run a mix of two versions
             outcome.ending, outcome.problem = "stopped", "tinygrad's source changed during the run"
         found = triage(outcome)
         cards = {d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver} for d in devices}
-        new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards), least_free=0)
+        kernels = supervisor.events.checked_kernels(found.verdict == "pass")
+        new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards, kernels), least_free=0)
         for text in outcome.reported.notices:
             self.notice_once(text)
         run = get_run(self.db, number)

@@ -28,7 +28,7 @@ class _Bert(KnobSpec):
 
     def prepare(self, dev: DeviceSpec, seed: int) -> None:
         super().prepare(dev, seed)
-        limits = {"small": (15 * MINUTE, 45), "gpu": (HOUR, 5 * MINUTE), "lab": (self.lab_timeout, 20 * MINUTE)}
+        limits = {"small": (15 * MINUTE, 20), "gpu": (HOUR, 5 * MINUTE), "lab": (self.lab_timeout, 20 * MINUTE)}
         self.timeout, self.stall_seconds = limits[self.request.scale]
 
 

@@ -43,6 +43,7 @@ def build_parser() -> Parser:
     sub = command("run", "fuzz, until stopped or for as long as asked")
     seeding(sub, "the campaign's seed, which the runs' seeds are drawn from (default: $SEED, or random)")
     sub.add_argument("--no-minimize", action="store_true", help="spend no device time on minimising and verifying bugs")
+    sub.add_argument("--no-cache", action="store_true", help="schedule and build every kernel afresh in every run")
     options(sub, *(name for name in OPTIONS if name != "dir"))
 
     sub = command("plan", "print what a spec and a seed would run")

@@ -19,6 +19,7 @@ class EventReader:
         self.partial_line = b""
         self.compiling: set[int] = set()  # processes whose compiler has a large kernel
         self.binaries: set[str] = set()
+        self.variants: set[str] = set()  # that were checked one by one
         self.searching: dict[str, Any] = {}
         self.candidates: dict[int, list[Any]] = {}  # by process: compile workers try theirs side by side
 
@@ -57,6 +58,7 @@ class EventReader:
             case "checks":
                 for name, count in dict(event["counts"]).items():
                     reported.checks[str(name)] = reported.checks.get(name, 0) + int(count)
+                self.variants.update(map(str, event.get("kernels", ())))
                 reported.closest |= dict(event.get("closest", {}))
             case "digest":
                 reported.digest, reported.repeatable = str(event["digest"]), bool(event["repeatable"])
@@ -64,6 +66,10 @@ class EventReader:
                 reported.failure = event | {name: str(event[name]) for name in ("verdict", "title")}
             case "notice" if len(reported.notices) < MOST_NOTICES and event["text"] not in reported.notices:
                 reported.notices.append(str(event["text"]))
+
+    def checked_kernels(self, passed: bool) -> set[str]:
+        """A run's own kernels are vouched for only by its result."""
+        return self.variants | (self.binaries if passed else set())
 
     def finish(self) -> Reported:
         reported = self.reported

@@ -1,5 +1,6 @@
 """Checks a kernel's variants, and turns a failing one into a report that ends the run."""
 
+import hashlib
 import os
 import random
 import time
@@ -35,6 +36,10 @@ def keep_evidence(kernel: Kernel, opts: Opts, bench: Bench | None) -> None:
         with suppress(Exception):  # what is broken may be just what this needs, and must not be hidden
             Path(folder, "kernel.py").write_text(script_for(kernel, opts, bench))
             Path(folder, "kernel-source.txt").write_text(kernel.source(opts))
+
+
+def fingerprint(program: Program) -> str:
+    return hashlib.sha256(program.source.replace(program.name, "variant").encode()).hexdigest()[:16]
 
 
 def cost(nodes: int, width: int) -> int:
@@ -106,18 +111,18 @@ class Examiner:
             sound = False
         if not sound:
             self.examine(program.opts)
-        emit("checks", counts={"candidates": 1})
+        emit("checks", counts={"candidates": 1}, kernels=[fingerprint(program)])
 
     def fuzz(self, rng: random.Random, usual_count: int) -> None:
-        variants, sources = draw_variants(self.kernel, rng, usual_count), {self.bench.baseline.source}
+        variants, sources = draw_variants(self.kernel, rng, usual_count), {fingerprint(self.bench.baseline)}
         for start in range(0, len(variants), BATCH):
-            batch, known = variants[start : start + BATCH], len(sources)
+            batch, known = variants[start : start + BATCH], set(sources)
             try:
                 programs = build_together(self.kernel, batch, announce)
-                sources.update(program.source.replace(program.name, "variant") for program in programs)
+                sources.update(map(fingerprint, programs))
                 sound = self.problem(programs) is None
             except Exception:
                 sound = False
             for opts in [] if sound else batch:
                 self.examine(opts)
-            emit("checks", counts={"variants": len(sources) - known})
+            emit("checks", counts={"variants": len(sources - known)}, kernels=sorted(sources - known))

@@ -9,30 +9,47 @@ from .events import PROCESS, emit
 
 QUIET_SECONDS = 0.5
 LARGE_SOURCE = 20_000  # characters; clang has needed over a minute for the largest kernels
+LARGE_KERNEL_SECONDS = 2  # in passes that did finish; a usual kernel takes a twentieth of a second
 
 
 class Progress:
-    last = 0.0
+    def __init__(self) -> None:
+        self.last = 0.0
+        self.build_started: float | None = None
+        self.large = False
 
     def __call__(self, doing: str) -> None:
         if time.monotonic() - self.last >= QUIET_SECONDS:
             self.last = time.monotonic()
             emit("progress", doing=doing)
+            if self.build_started and time.process_time() - self.build_started > LARGE_KERNEL_SECONDS:
+                self.set_large(True)
 
+    def set_large(self, large: bool) -> None:
+        """A single pass over a large kernel can take minutes, so the supervisor waits longer."""
+        if large != self.large:
+            self.large = large
+            emit("compiling", pid=PROCESS, under_way=large)
 
-@contextmanager
-def compiling(source: str) -> Iterator[None]:
-    if is_large := len(source) > LARGE_SOURCE:
-        emit("compiling", pid=PROCESS, under_way=True)
-    try:
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        nested, self.build_started = self.build_started is not None, time.process_time()
+        try:
+            yield
+        finally:  # the kernel whose variant this was has its own passes still to come
+            self.build_started = time.process_time() if nested else None
+            self.set_large(False)
+
+    @contextmanager
+    def compiling(self, source: str) -> Iterator[None]:
+        self.set_large(self.large or len(source) > LARGE_SOURCE)
         yield
-    finally:
-        if is_large:
-            emit("compiling", pid=PROCESS, under_way=False)
+        self.set_large(False)
 
 
 def attach() -> None:
+    progress = Progress()
     adapter.name_interfaces()
-    adapter.on_work_done(Progress())
-    adapter.around_compiler(compiling)
-    adapter.on_kernel_built(lambda name, binary: emit("kernel", name=name, binary=binary))
+    adapter.on_work_done(progress)
+    adapter.around_compiler(progress.compiling)
+    adapter.around_build(progress.building, lambda name, binary: emit("kernel", name=name, binary=binary))

@@ -1,6 +1,7 @@
 """Records how a run ended."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +11,7 @@ from ..execution.outcome import Outcome, Reported
 from ..triage.verdict import Verdict
 from .database import Database
 from .grouping import file_run
+from .kernels import add_kernels
 from .retention import drop_folder, thin_out
 from .runs import run_folder
 
@@ -21,7 +23,9 @@ def replay_of(reported: Reported) -> dict[str, Any] | None:
     return None
 
 
-def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, cards: dict[str, Any]) -> bool:
+def finish_run(
+    db: Database, number: int, outcome: Outcome, found: Verdict, cards: dict[str, Any], kernels: Collection[str] = ()
+) -> bool:
     """True if the run opened a new bug."""
     folder, reported = run_folder(db, number), outcome.reported
     keep = found.verdict not in ("pass", "interrupted")
@@ -36,6 +40,7 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, card
     facts |= {"replay": replay_of(reported), "peak_memory": outcome.peak_memory, "readings": outcome.readings}
     facts |= {"kernel_log": outcome.kernel_log_state, "cards": cards}
     with db.transaction():
+        facts["new_kernels"] = add_kernels(db, kernels)
         db.execute(
             "UPDATE runs SET seconds = ?, bytes = ?, facts = ? WHERE id = ?",
             *(outcome.seconds, size, json.dumps({name: value for name, value in facts.items() if value}), number),

@@ -88,3 +88,6 @@ CREATE TABLE holds (
     next_test REAL,
     PRIMARY KEY (host, card, state)
 ) WITHOUT ROWID;
+
+-- The smallest hashes of the kernels that have been checked; kernels.py counts them.
+CREATE TABLE kernels (hash INTEGER PRIMARY KEY);

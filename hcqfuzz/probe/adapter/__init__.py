@@ -4,9 +4,9 @@ from .actions import random_variant
 from .batch import build_together
 from .hooks import (
     CandidateError,
+    around_build,
     around_compiler,
     name_interfaces,
-    on_kernel_built,
     on_work_done,
     only_candidates,
     steer,
@@ -21,11 +21,11 @@ __all__ = [
     "Opts",
     "Program",
     "Slot",
+    "around_build",
     "around_compiler",
     "build_together",
     "is_refusal",
     "name_interfaces",
-    "on_kernel_built",
     "on_work_done",
     "only_candidates",
     "random_variant",

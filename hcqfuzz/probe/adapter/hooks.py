@@ -54,6 +54,7 @@ def on_work_done(report: Callable[[str], None]) -> None:
 
     for path, doing in (
         ("schedule.get_kernel_graph", "scheduling"),
+        ("schedule.rangeify.graph_rewrite", "scheduling"),  # one pass
         ("schedule.create_schedule", "scheduling"),
         ("codegen.graph_rewrite", "lowering"),  # one pass; a huge kernel takes minutes over all of them
         ("codegen.linearize", "lowering"),
@@ -73,11 +74,12 @@ def around_compiler(during: Callable[[str], AbstractContextManager[None]]) -> No
     wrap("device:Compiler.compile_cached", "patience for a slow compiler", compile_cached)
 
 
-def on_kernel_built(report: Callable[[str, str], None]) -> None:
-    """With its name and a hash of its machine code. Not for candidates of a search."""
+def around_build(during: Callable[[], AbstractContextManager[None]], report: Callable[[str, str], None]) -> None:
+    """`report` gets the kernel's name and a hash of its machine code, but not for candidates of a search."""
 
     def build(original: Callable[..., Any], ast: Any, *args: Any, **kwargs: Any) -> Any:
-        program = original(ast, *args, **kwargs)
+        with during():
+            program = original(ast, *args, **kwargs)
         if ast.tag is None:
             report(program.arg.function_name, hashlib.sha256(program.src[-1].arg).hexdigest()[:16])
         return program
