@@ -53,6 +53,7 @@ class Runner:
     listener: Listener = field(default_factory=Listener)
     kernel_log: Path = KMSG
     stop: threading.Event = field(default_factory=threading.Event)
+    caches: bool = True
     active: dict[int, Supervisor] = field(default_factory=dict)
     paused: str = ""  # why
     noticed: set[str] = field(default_factory=set)
@@ -65,10 +66,11 @@ class Runner:
     def lease(self, plan: Plan, avoid: Sequence[str] = ()) -> AbstractContextManager[list[Device]]:
         return lease(lambda: [d for d in self.usable(plan.backend) if d.id not in avoid], plan.cards, self.stop)
 
-    def run(self, plan: Plan, devices: Sequence[Device], purpose: str) -> tuple[Run, bool]:
+    def run(self, plan: Plan, devices: Sequence[Device], purpose: str, *, cached: bool = False) -> tuple[Run, bool]:
         """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
         toolchain, stamp = self.current_toolchain()
-        ids, launch = [device.id for device in devices], bind(plan, devices, toolchain, self.db.folder / "bytecode")
+        ids = [device.id for device in devices]
+        launch = bind(plan, devices, toolchain, self.db.folder, cached and self.caches and plan.cached)
         number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
         folder = run_folder(self.db, number)
         self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))

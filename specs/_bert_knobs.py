@@ -1,6 +1,7 @@
 """Every setting that the BERT specs turn: Knob(name, plain value, other values, when it matters).
 
-A plain value of None leaves the setting to tinygrad's or the trainer's default.
+A plain value of None leaves the setting to tinygrad's or the trainer's default. `slowdown` and `rebuilds`
+are rough figures for small scale.
 """
 
 import math
@@ -72,39 +73,66 @@ def jitted(s: Settings) -> bool:
 KNOBS = [
     # Devices
     Knob("DEV", lambda s: s.device.target, lambda s: [f"{s.device.target}:{r}" for r in s.device.renderers], weight=4),
-    Knob("GPUS", plain_gpus, lambda s: [2, 3, 4] if on_host(s) else range(1, s.cards + 1), weight=5),
-    Knob("PARALLEL", scaled(0, 8, 16), [0, 2]),
+    Knob(
+        "GPUS",
+        plain_gpus,
+        lambda s: [2, 3, 4] if on_host(s) else range(1, s.cards + 1),
+        weight=5,
+        slowdown={"2": 1.3, "3": 1.6, "4": 1.9},
+    ),
+    Knob("PARALLEL", scaled(0, 8, 16), [0, 2], slowdown=1.2, rebuilds=0.1),
     Knob("NUM_CPU_THREADS", 1, [2, 3, 4], when=on("CPU"), weight=2),
     Knob("THREADS", None, [0], when=lambda s: s.number("NUM_CPU_THREADS") > 1),
-    Knob("HCQ2", None, [1], when=on("CPU")),  # for AMD it is not part of the tinygrad package
+    Knob("HCQ2", None, [1], when=on("CPU"), slowdown=1.3),  # for AMD it is not part of the tinygrad package
     Knob("AMD_SDMA_BIND", None, [1], when=on("AMD")),
     Knob("AMD_AQL", None, [1], when=lambda s: on("AMD")(s) and not on_host(s)),
     # Model and batch
     Knob("BERT_SIZE", scaled("small", "large", "large")),
-    Knob("BERT_LAYERS", scaled(1, 2, 24), scaled([2], [1, 3, 4], [2, 5, 12])),
+    Knob("BERT_LAYERS", scaled(1, 2, 24), scaled([2], [1, 3, 4], [2, 5, 12]), slowdown=1.3, rebuilds=0.6),
     Knob(
         "BERT_HIDDEN", scaled(36, 512, 1024), scaled([12, 21, 24, 33, 48, 64], [384, 520, 768], [768, 1008]), weight=2
     ),
-    Knob("BERT_HEADS", lambda s: math.gcd(s.number("BERT_HIDDEN"), scaled(3, 8, 16)(s)), [1, 2, 4, 6, 7, 12]),
-    Knob("BERT_INTERMEDIATE", scaled(80, 2048, 4096), scaled([17, 45, 64, 128], [1000, 2047], [3072, 4095])),
-    Knob("BERT_VOCAB", scaled(112, 8192, 30522), scaled([31, 64, 127, 256], [4099, 30522], [30528, 32768])),
-    Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([9, 13, 16, 20, 32], [65, 100, 256], [128, 384, 509]), weight=2),
-    Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([1, 2, 4, 5], [7, 16, 33], [20, 77])),
-    Knob("BS", plain_batch, batches, weight=5),
-    Knob("EVAL_BS", lambda s: s.number("BS"), batches),
+    Knob(
+        "BERT_HEADS",
+        lambda s: math.gcd(s.number("BERT_HIDDEN"), scaled(3, 8, 16)(s)),
+        [1, 2, 4, 6, 7, 12],
+        rebuilds=0.5,
+    ),
+    Knob(
+        "BERT_INTERMEDIATE", scaled(80, 2048, 4096), scaled([17, 45, 64, 128], [1000, 2047], [3072, 4095]), rebuilds=0.4
+    ),
+    Knob(
+        "BERT_VOCAB", scaled(112, 8192, 30522), scaled([31, 64, 127, 256], [4099, 30522], [30528, 32768]), rebuilds=0.4
+    ),
+    Knob(
+        "BERT_SEQ_LEN",
+        scaled(14, 128, 512),
+        scaled([9, 13, 16, 20, 32], [65, 100, 256], [128, 384, 509]),
+        weight=2,
+        rebuilds=0.7,
+    ),
+    Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([1, 2, 4, 5], [7, 16, 33], [20, 77]), rebuilds=0.4),
+    Knob("BS", plain_batch, batches, weight=5, rebuilds=0.7),
+    Knob("EVAL_BS", lambda s: s.number("BS"), batches, rebuilds=0.2),
     # Types
-    Knob("DEFAULT_FLOAT", scaled("FLOAT32", "HALF", "HALF"), ["FLOAT32", "HALF", "BFLOAT16"], weight=5),
+    Knob(
+        "DEFAULT_FLOAT",
+        scaled("FLOAT32", "HALF", "HALF"),
+        ["FLOAT32", "HALF", "BFLOAT16"],
+        weight=5,
+        slowdown={"HALF": 1.2, "BFLOAT16": 2.5},
+    ),
     Knob("SUM_DTYPE", lambda s: "HALF" if s.scale == "lab" else None, lambda s: [precision(s)], when=narrow_float),
-    Knob("EMULATED_DTYPES", None, lambda s: ["long", precision(s).lower()][: 1 + narrow_float(s)]),
-    Knob("LOSS_SCALER", None, [128, 32768], when=narrow_float),
+    Knob("EMULATED_DTYPES", None, lambda s: ["long", precision(s).lower()][: 1 + narrow_float(s)], slowdown=1.8),
+    Knob("LOSS_SCALER", None, [128, 32768], when=narrow_float, rebuilds=0),
     Knob("DEFAULT_INT", None, ["int64"]),
-    Knob("OPTIM_DTYPE", None, ["bfloat16"]),
+    Knob("OPTIM_DTYPE", None, ["bfloat16"], rebuilds=0.5),
     Knob("ALLOW_TF32", None, [1], when=lambda s: on("CUDA", "NV")(s) and not narrow_float(s)),
-    Knob("TRANSCENDENTAL", None, [2]),
-    Knob("DISABLE_FAST_IDIV", None, [0]),
+    Knob("TRANSCENDENTAL", None, [2], rebuilds=0.7),
+    Knob("DISABLE_FAST_IDIV", None, [0], rebuilds=0.7),
     # Kernel optimisation
-    Knob("BEAM", scaled(0, 0, 5), [0, 1, 2, 3, 4, 5], weight=2),
-    Knob("JITBEAM", None, [1, 2], when=jitted, weight=0.5),
+    Knob("BEAM", scaled(0, 0, 5), [0, 1, 2, 3, 4, 5], weight=2, slowdown=4),
+    Knob("JITBEAM", None, [1, 2], when=jitted, weight=0.5, slowdown=4),
     Knob("BEAM_STRIDE", beam_stride),
     Knob("BEAM_UOPS_MAX", lambda s: scaled(1500, 10000, 10000)(s) if beam(s) else None, [300, 3000], when=beam),
     Knob("BEAM_UPCAST_MAX", lambda s: scaled(32, 256, 256)(s) if beam(s) else None, [8, 64], when=beam),
@@ -114,36 +142,43 @@ KNOBS = [
     Knob("IGNORE_BEAM_CACHE", lambda s: 1 if beam(s) else None),
     Knob("IGNORE_JIT_FIRST_BEAM", scaled(None, 1, 1), [0, 1], when=lambda s: beam(s) and jitted(s)),
     Knob("RANDOM_OPTS", None, [1, 2, 4], when=lambda s: not beam(s), weight=4),
-    Knob("NOOPT", None, [1], when=lambda s: s.scale == "small" and not s.number("RANDOM_OPTS")),
+    Knob(
+        "NOOPT",
+        None,
+        [1],
+        when=lambda s: s.scale == "small" and not s.number("RANDOM_OPTS"),
+        slowdown=0.6,
+        rebuilds=0.7,
+    ),
     Knob("NOLOCALS", None, [1], when=on_gpu),
     Knob("TC", None, [0, 2], when=on_gpu),
     Knob("TC_OPT", None, [1, 2], when=on_gpu),
     # Scheduling
-    Knob("JIT", None, [0, 1, 2], weight=2),
-    Knob("JIT_BATCH_SIZE", None, [0, 2, 7], when=lambda s: on_gpu(s) and s.number("JIT", 1) == 1),
-    Knob("PCONTIG", None, [1, 2, 3], weight=0.5),
-    Knob("SPLIT_REDUCEOP", None, [0]),
-    Knob("REDUCEOP_SPLIT_THRESHOLD", None, [16, 256, 1024], when=lambda s: s.number("SPLIT_REDUCEOP", 1)),
-    Knob("MAX_KERNEL_BUFFERS", None, [4, 8, 16]),
-    Knob("FUSE_OPTIM", None, [1], weight=0.5),
-    Knob("CONST_LR", None, [1]),
-    Knob("USE_ATOMICS", None, [1], when=on("CPU", "AMD")),
-    Knob("TUPLE_ORDER", None, [0]),
-    Knob("SPEC", None, [0, 2]),
+    Knob("JIT", None, [0, 1, 2], weight=2, slowdown={"0": 1.4}, rebuilds=0),
+    Knob("JIT_BATCH_SIZE", None, [0, 2, 7], when=lambda s: on_gpu(s) and s.number("JIT", 1) == 1, rebuilds=0),
+    Knob("PCONTIG", None, [1, 2, 3], weight=0.5, rebuilds=0.6),
+    Knob("SPLIT_REDUCEOP", None, [0], rebuilds=0.3),
+    Knob("REDUCEOP_SPLIT_THRESHOLD", None, [16, 256, 1024], when=lambda s: s.number("SPLIT_REDUCEOP", 1), rebuilds=0.4),
+    Knob("MAX_KERNEL_BUFFERS", None, [4, 8, 16], rebuilds=0.4),
+    Knob("FUSE_OPTIM", None, [1], weight=0.5, rebuilds=0.4),
+    Knob("CONST_LR", None, [1], rebuilds=0.3),
+    Knob("USE_ATOMICS", None, [1], when=on("CPU", "AMD"), rebuilds=0.3),
+    Knob("TUPLE_ORDER", None, [0], rebuilds=0.6),
+    Knob("SPEC", None, [0, 2], slowdown={"2": 2}),
     # Memory
-    Knob("LRU", None, [0]),
-    Knob("NO_MEMORY_PLANNER", None, [1], when=lambda s: s.scale != "lab"),
+    Knob("LRU", None, [0], rebuilds=0),
+    Knob("NO_MEMORY_PLANNER", None, [1], when=lambda s: s.scale != "lab", rebuilds=0),
     # Several devices
-    Knob("RING", None, [0, 2], when=several, weight=3),
-    Knob("ALL2ALL", None, [1, 2], when=several, weight=2),
-    Knob("RING_ALLREDUCE_THRESHOLD", None, [0, 1000], when=lambda s: gpus(s) > 2, weight=2),
+    Knob("RING", None, [0, 2], when=several, weight=3, rebuilds=0.5),
+    Knob("ALL2ALL", None, [1, 2], when=several, weight=2, rebuilds=0.5),
+    Knob("RING_ALLREDUCE_THRESHOLD", None, [0, 1000], when=lambda s: gpus(s) > 2, weight=2, rebuilds=0.5),
     Knob("LATE_ALLREDUCE", None, [0], when=several, weight=2),
-    Knob("ALLREDUCE_CAST", None, [0], when=lambda s: several(s) and narrow_float(s), weight=2),
+    Knob("ALLREDUCE_CAST", None, [0], when=lambda s: several(s) and narrow_float(s), weight=2, rebuilds=0.4),
     # The training loop
-    Knob("DISABLE_DROPOUT", None, [1]),
-    Knob("READ_GRADIENTS", None, [1], weight=2),
-    Knob("RESET_STEP", None, [1], when=jitted),
-    Knob("FREE_INTERMEDIATE", None, [1], when=lambda s: jitted(s) and not s.number("RESET_STEP")),
+    Knob("DISABLE_DROPOUT", None, [1], slowdown=0.85, rebuilds=0.3),
+    Knob("READ_GRADIENTS", None, [1], weight=2, rebuilds=0.3),
+    Knob("RESET_STEP", None, [1], when=jitted, rebuilds=0),
+    Knob("FREE_INTERMEDIATE", None, [1], when=lambda s: jitted(s) and not s.number("RESET_STEP"), rebuilds=0),
 ]
 
 RULES = [

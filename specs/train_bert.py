@@ -16,6 +16,7 @@ def with_rows(*rows: Knob) -> list[Knob]:
 
 class _Bert(KnobSpec):
     cmd = ("python3", TRAINER)
+    cached = True
     rules: Sequence[Rule] = RULES
     smallest: Sequence[Mapping[str, int]] = (
         {"GPUS": 1},
@@ -36,6 +37,7 @@ class TrainBert(_Bert):
     """Trains until it reaches the target accuracy."""
 
     weight = 0.5
+    usual_seconds = 25
     smallest = _Bert.smallest[:2]  # any smaller, and it could miss its target honestly
     lab_timeout = 7 * HOUR
     knobs = with_rows(
@@ -60,9 +62,10 @@ class TrainBertShort(_Bert):
     """Trains for a fixed number of steps, with an eval half way and one at the end."""
 
     weight = 3.0
+    usual_seconds = 15
     lab_timeout = 2 * HOUR
     knobs = with_rows(
-        Knob("JIT", scaled(None, None, 2), scaled([0, 2], [0, 2], [1]), weight=2),
+        Knob("JIT", scaled(None, None, 2), scaled([0, 2], [0, 2], [1]), weight=2, slowdown={"0": 1.4}, rebuilds=0),
         Knob("BENCHMARK", scaled(8, 64, 4096)),
     )
 
@@ -70,6 +73,7 @@ class TrainBertShort(_Bert):
 class BertBeam(_Bert):
     """Runs BEAM's kernel search, and checks every candidate that it times."""
 
+    usual_seconds = 90
     lab_timeout = HOUR
     knobs = with_rows(
         Knob("BEAM", 1, [2, 3, 4, 5], weight=math.inf),
@@ -87,6 +91,7 @@ class BertBeam(_Bert):
 class BertKernels(_Bert):
     """Checks random optimisations of each kernel of a training step against the unoptimised kernel."""
 
+    usual_seconds = 100
     lab_timeout = HOUR
     rules = (*RULES, Rule("PARALLEL is 0, as compile workers may not run kernels", lambda s: not s.number("PARALLEL")))
     knobs = with_rows(

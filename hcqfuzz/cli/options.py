@@ -84,7 +84,7 @@ OPTIONS = {
     "jobs": Option(whole_number(1, MOST_JOBS), "N", "runs at once (default: one for each core or card)"),
     "fail_on": Option(one_of("new", "any"), "new|any", "exit 1 if a new bug, or any bug, showed"),
     "repeat_share": Option(share, "SHARE", "of passing runs to repeat, to see that they give the same weights", "0.03"),
-    "random_share": Option(share, "SHARE", "of device time for seeds that are drawn blindly", "0.1"),
+    "random_share": Option(share, "SHARE", "of runs whose seeds are drawn blindly", "0.1"),
     "disk_budget": Option(parse_size, "SIZE", "the most that the state folder may take", "10G"),
     "reset_command": Option(command_line, "CMD", "run before a quarantined card is tested again"),
     "kernel_log": Option(path, "FILE", "where to follow the kernel's log", "/dev/kmsg"),

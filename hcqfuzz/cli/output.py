@@ -92,6 +92,7 @@ def run_json(run: Run) -> dict[str, Any]:
         "purpose": run.purpose,
         **{name: run.facts.get(name) for name in ("digest", "kernels_digest", "failure", "peak_memory")},
         "checks": run.facts.get("checks", {}),
+        "cache": run.facts.get("cache", {}),
         "closest": run.facts.get("closest", {}),
     }
 

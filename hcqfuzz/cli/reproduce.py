@@ -55,7 +55,8 @@ def repeat(
     if original and toolchain_of(db, original).source_hash != toolchain.source_hash:
         view.notice(f"tinygrad's source is not the same as in {original.id}")
     with session(args, catalog, db, original or plan, toolchain, view) as runner, runner.lease(plan) as devices:
-        runs = list(attempts(runner, plan, devices, times, "reproduce"))
+        cached = original is not None and original.verdict == "pass"  # a failure must show without our help
+        runs = list(attempts(runner, plan, devices, times, "reproduce", cached))
     recorded = len(plan.replay["choices"]) + bool(plan.replay["suspects"]) if plan.replay else 0
     if (met := runs[-1].facts.get("replayed", 0)) < recorded and runs[-1].verdict == "pass":
         view.notice(f"only {met} of the {recorded} recorded kernels came up, so this pass says little; try --search")

@@ -42,7 +42,7 @@ def main(args: Namespace) -> int:
         )
         if not args.device:
             view.out.print(text(gpus_seen(catalog)))
-        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
+        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop, caches=not args.no_cache)
         with view.live(runner):
             Daemon(campaign, catalog, runner).run()
     summarise(args, db, view)
@@ -75,6 +75,7 @@ def plan_campaign(args: Namespace, catalog: Catalog, devices: list[Device]) -> C
         runs=args.runs,
         seconds=getattr(args, "for"),
         repeat_share=args.repeat_share,
+        random_share=args.random_share,
         disk_budget=args.disk_budget,
         reset_command=args.reset_command,
         investigate=not args.no_minimize,

@@ -2,6 +2,7 @@
 
 import time
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,21 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
+def progress_lines(state: dict[str, Any]) -> list[str]:
+    tried, cache = state["coverage"], Counter(state["cache"])
+    lines = [
+        f"Tried {count(tried['values'], 'unusual value')} and {tried['pairs']} of their {tried['pairs_possible']} pairs"
+        f" ({tried['pairs_passed']} in a passing run); checked {count(tried['kernels'], 'distinct kernel')}.",
+        f"Discovery has {'' if tried['levelled_off'] else 'not '}levelled off:"
+        f" {count(tried['runs_since_new_bug'], 'run')} without a new bug,"
+        f" {count(tried['pairs_recent'], 'new pair')} in the last tenth of the runs.",
+    ]
+    if cache:
+        audits = f"{cache['audited'] + cache['stale']} worked out again, of which {cache['stale']} differed"
+        lines.append(f"Cache: {cache['hits']} hits, {cache['misses']} misses; {audits}.")
+    return lines
+
+
 def render(state: dict[str, Any], folder: Path) -> Group:
     parts: list[RenderableType] = []
     for daemon in state["daemons"]:
@@ -62,6 +78,8 @@ def render(state: dict[str, Any], folder: Path) -> Group:
             "bold",
         )
     )
+    if state["runs"]:
+        parts += map(text, progress_lines(state))
     tables: list[tuple[list[str], list[list[object]]]] = [
         (
             ["running", "spec", "seed", "devices", "time"],

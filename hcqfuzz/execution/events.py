@@ -9,6 +9,7 @@ from .outcome import Reported
 
 LONGEST_LINE = 1 << 16
 MOST_NOTICES = 20
+CACHE_RESULTS = ("hits", "misses", "audited", "stale")
 
 
 class EventReader:
@@ -42,6 +43,8 @@ class EventReader:
                 self.doing = f"built {len(self.binaries)} kernels"
             case "compiling":
                 (self.compiling.add if event["under_way"] else self.compiling.discard)(int(event["pid"]))
+            case "cache" if event["result"] in CACHE_RESULTS:
+                reported.cache[event["result"]] = reported.cache.get(event["result"], 0) + 1
             case "replayed":
                 reported.replayed += 1
             case "step":

@@ -24,6 +24,7 @@ FIXED_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 REPLAY_FILE = "replay.json"
+CACHE_FILE = "cache/kernels.db"
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,10 @@ class Launch:
     env: dict[str, str]  # safe to store
     inherited: list[str]  # names whose values come from the shell
     workdir: str
+    cache: dict[str, str]  # the settings that give the probe a cache, if it is to have one
 
     def environment(self) -> dict[str, str]:
-        env = {name: os.environ[name] for name in self.inherited if name in os.environ} | self.env
+        env = {name: os.environ[name] for name in self.inherited if name in os.environ} | self.env | self.cache
         # First on the path, so that `python3` is our interpreter in a shell command too.
         return env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
@@ -43,19 +45,20 @@ def workdir_of(plan: Plan, toolchain: Toolchain) -> str:
     return toolchain.tinygrad if plan.in_checkout and not toolchain.own_tinygrad else toolchain.workdir
 
 
-def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, bytecode: Path) -> Launch:
+def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, state: Path, cached: bool) -> Launch:
     env = FIXED_SETTINGS | toolchain.tool_settings | compiler_settings(toolchain.tool_settings) | plan.env
     env |= devices[0].kind.pin(env["DEV"], [device.card for device in devices])
     search_path = [str(PROBE_SITE), "" if toolchain.own_tinygrad else toolchain.tinygrad, env.get("PYTHONPATH", "")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     if not toolchain.own_tinygrad:
-        env["HCQFUZZ_BYTECODE"] = str(bytecode / toolchain.source_hash)
+        env["HCQFUZZ_BYTECODE"] = str(state / "bytecode" / toolchain.source_hash)
     program, *arguments = map(expand, plan.cmd)
     return Launch(
         command=[sys.executable if program in ("python", "python3") else program, *arguments],
         env=env,
         inherited=[*SHELL_SETTINGS, *plan.secrets],
         workdir=workdir_of(plan, toolchain),
+        cache={"HCQFUZZ_CACHE": str(state / CACHE_FILE), "HCQFUZZ_COMPILER": toolchain.compiler} if cached else {},
     )
 
 

@@ -25,6 +25,7 @@ class Reported:
     choices: dict[str, list[Any]] = field(default_factory=dict)  # BEAM's optimisations, by kernel
     replayed: int = 0  # kernels built from recorded choices
     suspects: list[dict[str, Any]] = field(default_factory=list)  # the variants under way at the end
+    cache: dict[str, int] = field(default_factory=dict)  # hits, misses, and audited hits that held or were stale
     notices: list[str] = field(default_factory=list)
 
 

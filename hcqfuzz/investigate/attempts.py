@@ -16,8 +16,11 @@ def plan_to_repeat(run: Run) -> Plan:
     return replace(run.plan, replay=run.plan.replay or run.facts.get("replay"))
 
 
-def attempts(runner: Runner, plan: Plan, devices: Sequence[Device], times: int, purpose: str) -> Iterator[Run]:
+def attempts(
+    runner: Runner, plan: Plan, devices: Sequence[Device], times: int, purpose: str, cached: bool = False
+) -> Iterator[Run]:
     if plan.expected_digest:
+        cached = False  # it may be in their kernels that the two differ
         # Its symptom is that two runs differ, so it takes a first one here to differ from.
         first, _ = runner.run(replace(plan, expected_digest=None), devices, "baseline")
         if first.verdict != "pass":
@@ -26,7 +29,7 @@ def attempts(runner: Runner, plan: Plan, devices: Sequence[Device], times: int, 
         plan = replace(plan, expected_digest=first.facts.get("digest"))
     for _ in range(times):
         if not runner.stop.is_set():
-            yield runner.run(plan, devices, purpose)[0]
+            yield runner.run(plan, devices, purpose, cached=cached)[0]
 
 
 def same_symptom(run: Run, original: Run) -> bool:

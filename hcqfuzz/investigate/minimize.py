@@ -27,6 +27,8 @@ def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: Device
     update_bug(db, bug.number, hits=confirmed.hits, tries=confirmed.tries)
     if confirmed.hits:
         passes = runs_needed(confirmed.hits, confirmed.hits + confirmed.passes, RISK) if confirmed.passes else 1
+        # A failure that comes and goes may be the compiler's, and a cache would keep its good moments.
+        trials = replace(trials, cached=not confirmed.passes)
         found_as, trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
         example = trials.tally(smallest).run or confirmed.run
         assert example

@@ -37,6 +37,7 @@ class Trials:
     inquiry: str  # what the counts are kept under
     jobs: int = 1
     before_run: Callable[[], None] = lambda: None  # may raise, to pause
+    cached: bool = False
 
     def key(self, plan: Plan) -> str:
         facts = [plan.env, plan.cmd, plan.replay, self.runner.current_toolchain()[0].source_hash]
@@ -51,7 +52,7 @@ class Trials:
         self.before_run()
         runner, key = self.runner, self.key(plan)
         with runner.lease(plan) as devices:
-            runs = list(attempts(runner, plan, devices, 1, self.purpose))
+            runs = list(attempts(runner, plan, devices, 1, self.purpose, self.cached))
             if not runs or runs[0].verdict == "interrupted":
                 raise Unavailable(runs[0].title if runs else "")
             if runs[0].verdict != "pass" and Health(runner).broken(devices):

@@ -45,6 +45,9 @@ class Knob:
     values: Sequence[Value] | Callable[[Settings], Sequence[Value]] = ()
     when: Callable[[Settings], object] = lambda settings: True  # it leaves its plain value only if this holds
     weight: float = 1.0  # how much likelier than others it is to be turned; infinite: drawn afresh in every plan
+    # Two first guesses for the scheduler, which corrects them from the runs that it times.
+    slowdown: float | Mapping[str, float] = 1.0  # of a run when it is turned, or for each value
+    rebuilds: float = 1.0  # the share of a run's work that cannot come from the cache when its value changes
 
     def plain_value(self, settings: Settings) -> str | None:
         value = self.plain(settings) if callable(self.plain) else self.plain
@@ -52,7 +55,8 @@ class Knob:
 
     def other_values(self, settings: Settings) -> list[str]:
         values = self.values(settings) if callable(self.values) else self.values
-        return [str(value) for value in values if str(value) != self.plain_value(settings)]
+        plain = self.plain_value(settings)
+        return [str(value) for value in values if str(value) != plain]
 
 
 class Rule(NamedTuple):
@@ -88,6 +92,16 @@ class Table:
     def allows(self, turned: Mapping[str, str]) -> bool:
         settings, _ = self.resolve(turned)
         return not self.broken_rule(settings) and all(k.when(settings) for k in self.knobs if k.name in turned)
+
+    def without_idle(self, turned: Mapping[str, str]) -> dict[str, str]:
+        """Returns to plain each knob that the others' values leave no room for."""
+        settings, _ = self.resolve(turned)
+        kept = {
+            knob.name: turned[knob.name]
+            for knob in self.knobs
+            if knob.name in turned and knob.when(settings) and turned[knob.name] in knob.other_values(settings)
+        }
+        return kept if len(kept) == len(turned) else self.without_idle(kept)
 
     def draw(self, seed: int) -> dict[str, str]:
         """First how many knobs to turn, then which. Mostly a few, so that one bug does not hide the rest."""

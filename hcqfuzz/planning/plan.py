@@ -41,6 +41,7 @@ class Plan:
     changed: dict[str, str] = field(default_factory=dict)  # the part of `env` that is not plain
     secrets: list[str] = field(default_factory=list)  # names whose values come from the shell and are never stored
     in_checkout: bool = False
+    cached: bool = False
     stripped: bool = False  # of settings that its spec always has, so a new failure may be our doing
     replay: dict[str, Any] | None = None  # what an earlier run's kernel search did
     expected_digest: str | None = None  # of the weights, when this run repeats another
@@ -99,6 +100,7 @@ def ask_spec(spec_type: type[TestSpec], device: DeviceSpec, seed: int, request: 
         changed={name: value for name, value in env.items() if name in changed and name not in secrets},
         secrets=secrets,
         in_checkout=spec.in_checkout,
+        cached=spec.cached,
     )
 
 

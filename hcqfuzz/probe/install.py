@@ -5,9 +5,16 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
+from typing import Any
+
+
+@cache
+def features(package: str) -> Any:
+    return import_module(f"{__package__}.features").Features(package)
 
 
 class TinygradFinder:
@@ -34,10 +41,8 @@ class TinygradLoader(SourceFileLoader):
             sys.pycache_prefix = usual
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        if self.name == "tinygrad":
-            for feature in ("progress", "search"):
-                import_module(f"{__package__}.{feature}").attach()
+        with features(sys.modules.get("tinygrad", module).__path__[0]).importing(module):
+            super().exec_module(module)
 
 
 def install() -> None:

@@ -28,6 +28,9 @@ class Search:
         self.chosen: dict[str, Opts | None] = {}  # None for a kernel that the sample passed over
         self.examiner: Examiner | None = None
 
+    def is_steered(self, beam: int) -> bool:
+        return bool(beam or self.random_opts or self.variants or self.checks_candidates)
+
     def choose(self, kernel: Kernel) -> Any:
         if self.replay and self.replay["suspects"] and (self.variants or self.checks_candidates):
             self.try_suspects(kernel, self.replay["suspects"])
@@ -107,7 +110,8 @@ def examiner_for(kernel: Kernel) -> "Examiner | None":
     return examiner
 
 
-def attach() -> None:
+def attach() -> Search:
     search = Search()
     adapter.steer(search.choose)
     adapter.watch_search(announce, search.check_candidate if search.checks_candidates else None)
+    return search

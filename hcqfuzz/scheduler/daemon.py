@@ -1,11 +1,12 @@
 """The fuzz loop: a worker for each device, each taking one plan after another."""
 
+import math
 import sqlite3
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from ..investigate.checkouts import newest
 from ..investigate.health import Health
 from ..planning.catalog import Catalog
 from ..planning.knobs import Request, chance
-from ..planning.plan import Plan, make_plan
+from ..planning.plan import Plan
 from ..planning.spec import TestSpec
 from ..runner import Runner
 from ..store.daemons import heartbeat
@@ -27,8 +28,10 @@ from ..units import show_duration, show_size
 from .blame import blame
 from .investigator import Investigator
 from .picker import Picker, Share
+from .steering import Steering
 
 IDLE_SECONDS = 0.5
+HEAD_START_SECONDS = 600
 HEARTBEAT_SECONDS = 5
 LOCAL_FOLLOW_SECONDS, REMOTE_FOLLOW_SECONDS = 2, 60
 
@@ -42,6 +45,7 @@ class Campaign:
     runs: int | None
     seconds: float | None
     repeat_share: float
+    random_share: float
     disk_budget: int
     reset_command: str | None
     investigate: bool
@@ -57,9 +61,12 @@ class Campaign:
 class Daemon:
     def __init__(self, campaign: Campaign, catalog: Catalog, runner: Runner) -> None:
         self.campaign, self.runner = campaign, runner
-        self.picker = Picker(
-            [s for s in campaign.specs if any(s in campaign.specs_for(k) for k in campaign.requests)], campaign.seed
-        )
+        specs = [s for s in campaign.specs if any(s in campaign.specs_for(k) for k in campaign.requests)]
+        # Who asks for a number of runs, or for plain ones, expects to see each spec.
+        each_first = campaign.runs is not None or any(request.plain for request in campaign.requests.values())
+        self.picker = Picker(specs, campaign.seed, campaign.random_share, each_first)
+        self.steering = Steering(runner.db, runner.caches)
+        self.started = time.monotonic()
         self.health = Health(runner, campaign.reset_command)
         self.investigator = Investigator(runner, catalog, self.picker.seconds)
         self.job_slots = threading.Semaphore(campaign.jobs)
@@ -69,7 +76,7 @@ class Daemon:
     def run(self) -> None:
         campaign, runner = self.campaign, self.runner
         kinds = [k for k in campaign.requests for _ in [d for d in runner.devices if d.kind is k][: campaign.jobs]]
-        started, next_beat = time.monotonic(), 0.0
+        next_beat = 0.0
         if campaign.follow:  # on the side, since a fetch can take minutes
             threading.Thread(target=self.follow, args=campaign.follow, daemon=True).start()
         with ThreadPoolExecutor(len(kinds)) as threads:
@@ -82,7 +89,7 @@ class Daemon:
                     done, workers = wait(workers, 0.1, FIRST_EXCEPTION)
                     for worker in done:
                         worker.result()
-                    if campaign.seconds is not None and time.monotonic() - started >= campaign.seconds:
+                    if campaign.seconds is not None and time.monotonic() - self.started >= campaign.seconds:
                         runner.stop.set()
             finally:
                 runner.stop.set()
@@ -118,7 +125,7 @@ class Daemon:
                 if self.run_slots and not self.run_slots.acquire(blocking=False):
                     return
                 self.health.retest(own_devices)
-                if self.campaign.investigate:
+                if self.campaign.investigate and not self.discovery_goes_first():
                     self.investigator.take_turn(kind)
                 ran = self.fuzz_once(kind, specs)
             if not ran:
@@ -130,6 +137,13 @@ class Daemon:
             elif len(self.campaign.requests) > 1:
                 time.sleep(0.001)  # let a worker of another kind take the job slot
 
+    def discovery_goes_first(self) -> bool:
+        """While new bugs keep coming, early in a campaign. Investigation gets the time that it is owed afterwards."""
+        early = min(HEAD_START_SECONDS, (self.campaign.seconds or math.inf) / 3)
+        if self.picker.each_first or time.monotonic() - self.started > early:
+            return False
+        return any(share.on_a_streak for share in self.picker.shares)
+
     def fuzz_once(self, kind: DeviceSpec, specs: Sequence[type[TestSpec]]) -> bool:
         usable = [device for device in self.runner.usable(kind.name()) if not has_foreign_user(device)]
         if not usable:
@@ -138,21 +152,24 @@ class Daemon:
             )
         if not usable or (picked := self.picker.pick(specs)) is None:
             return False
-        share, seed = picked
-        try:
-            plan = make_plan(share.spec, kind, seed, replace(self.campaign.requests[kind], cards=len(usable)))
-        except UserError as error:
-            self.runner.listener.notice(str(error))
-            self.note(share, str(error))
-            return False
-        return self.run_and_follow_up(plan, share)
+        (share, seed, blind), request = picked, replace(self.campaign.requests[kind], cards=len(usable))
+        with ExitStack() as under_way:
+            try:
+                plan = under_way.enter_context(self.steering.plan(share.spec, kind, request, seed, blind))
+            except UserError as error:
+                self.runner.listener.notice(str(error))
+                self.note(share, str(error))
+                return False
+            return self.run_and_follow_up(plan, share)
 
     def run_and_follow_up(self, plan: Plan, share: Share) -> bool:
         runner, run = self.runner, None
         try:
             with runner.lease(plan) as devices, self.picker.charged(share, len(devices)):
-                run, new_bug = runner.run(plan, devices, "fuzz")
+                run, new_bug = runner.run(plan, devices, "fuzz", cached=True)
                 self.note(share, run.title if run.verdict == "setup-error" else None)
+                if new_bug:
+                    self.picker.found_bug(share)
                 if self.should_repeat(run):
                     again = replace(plan_to_repeat(run), expected_digest=run.facts["digest"])
                     run, new_bug = runner.run(again, devices, "repeat")

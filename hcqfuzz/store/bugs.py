@@ -1,6 +1,7 @@
 """Bugs: a grouping of failed runs that can be revised, under ids that stay valid."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,7 @@ class Bug:
     bisected: dict[str, Any] | None
     count: int
     devices: dict[str, int]
+    hosts: dict[str, int]
     first_seen: float
     last_seen: float
 
@@ -41,29 +43,33 @@ class Bug:
 
 
 def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
+    query = f"""
+        SELECT *,
+            (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id LIMIT 1) AS first_seen,
+            (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id DESC LIMIT 1) AS last_seen,
+            (SELECT json_group_array(json_array(host, devices, fuzzing)) FROM sightings WHERE bug = bugs.id AND runs)
+                AS sightings
+        FROM bugs WHERE merged_into IS NULL AND first_seen IS NOT NULL AND {condition}
+    """
     bugs = []
-    for row in db.execute(f"SELECT * FROM bugs WHERE merged_into IS NULL AND {condition}", *values):
-        groups = db.execute(
-            "SELECT devices, sum(purpose = 'fuzz'), min(started), max(started) FROM runs WHERE bug = ? GROUP BY 1",
-            row["id"],
-        )
-        devices: dict[str, int] = {}
-        for held, count, _, _ in groups:
-            devices |= {device: devices.get(device, 0) + count for device in held.split()}
-        if groups:
-            bugs.append(
-                Bug(
-                    number=row["id"],
-                    count=max(1, sum(group[1] for group in groups)),  # replays of it are not new sightings
-                    devices=devices,
-                    first_seen=min(group[2] for group in groups),
-                    last_seen=max(group[3] for group in groups),
-                    minimised=bool(row["minimised"]),
-                    trigger=json.loads(row["cause"] or "null"),
-                    bisected=json.loads(row["bisected"] or "null"),
-                    **{name: row[name] for name in COPIED},
-                )
+    for row in db.execute(query, *values):
+        sightings, devices, hosts = json.loads(row["sightings"]), Counter[str](), Counter[str]()
+        for host, held, count in sightings:
+            hosts[host] += count
+            for device in held.split():
+                devices[device] += count
+        bugs.append(
+            Bug(
+                number=row["id"],
+                count=max(1, hosts.total()),  # replays of it are not new sightings
+                devices=dict(devices),
+                hosts=dict(hosts),
+                minimised=bool(row["minimised"]),
+                trigger=json.loads(row["cause"] or "null"),
+                bisected=json.loads(row["bisected"] or "null"),
+                **{name: row[name] for name in (*COPIED, "first_seen", "last_seen")},
             )
+        )
     return sorted(bugs, key=lambda bug: (bug.state not in LIVE_STATES, BUG_VERDICTS.index(bug.verdict), bug.number))
 
 
@@ -79,8 +85,9 @@ def example_run(db: Database, bug: Bug) -> Run:
     """The easiest to look into: one with logs, the fewest unusual settings, then the quickest."""
     if bug.example:
         return get_run(db, bug.example)
-    runs = select_runs(db, "bug = ? ORDER BY bytes IS NULL, id LIMIT 20", bug.number)
-    return min(runs, key=lambda run: (run.folder is None, run.purpose != "fuzz", len(run.plan.changed), run.seconds))
+    runs = select_runs(db, "bug = ? AND bytes IS NOT NULL ORDER BY id LIMIT 20", bug.number)
+    runs = runs or select_runs(db, "bug = ? ORDER BY id LIMIT 20", bug.number)
+    return min(runs, key=lambda run: (run.purpose != "fuzz", len(run.plan.changed), run.seconds))
 
 
 def related(bug: Bug, bugs: Sequence[Bug]) -> list[Bug]:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from ..errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "hcqfuzz.db"
 
 
@@ -34,7 +34,8 @@ class Database:
                 with FileLock(self.folder / "create.lock"):  # two daemons may start at once
                     self.create_tables()
             if (version := self.version()) != FORMAT_VERSION:
-                raise UserError(f"{file} has format {version} and this hcqfuzz reads {FORMAT_VERSION}; upgrade hcqfuzz")
+                advice = "upgrade hcqfuzz" if version > FORMAT_VERSION else "use another --dir"
+                raise UserError(f"{file} has format {version} and this hcqfuzz reads {FORMAT_VERSION}; {advice}")
             self.execute("PRAGMA synchronous = FULL")  # fuzzed machines go down without warning
         except (OSError, sqlite3.Error) as error:
             raise UserError(f"cannot use the state folder {folder}: {getattr(error, 'strerror', error)}") from error

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from ..planning.plan import Plan
 from ..triage.verdict import Verdict
 from .bugs import get_bug, update_bug
+from .coverage import fuzz_runs
 from .database import Database
 from .runs import Run, get_run, select_runs
 
@@ -60,8 +61,8 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
             own = "SELECT id FROM bugs WHERE id = ? AND signature = ?"
             bug = (renamed and db.value(own, run.bug, found.signature)) or bug_for(db, found.signature, run.plan)
             if bug is None and not run.plan.stripped:
-                insert = "INSERT INTO bugs (signature, verdict, title) VALUES (?, ?, ?) RETURNING id"
-                bug, is_news = db.value(insert, found.signature, found.verdict, found.title), True
+                insert = "INSERT INTO bugs (signature, verdict, title, found_after) VALUES (?, ?, ?, ?) RETURNING id"
+                bug, is_news = db.value(insert, found.signature, found.verdict, found.title, fuzz_runs(db) + 1), True
         if bug is not None:
             state, suspect = db.execute("SELECT state, suspect FROM bugs WHERE id = ?", bug)[0]
             if suspect and not set(suspect.split()) & set(run.devices):

@@ -9,11 +9,12 @@ from typing import Any
 from ..execution.launch import REPLAY_FILE
 from ..execution.outcome import Outcome, Reported
 from ..triage.verdict import Verdict
+from .coverage import add_coverage
 from .database import Database
 from .grouping import file_run
 from .kernels import add_kernels
 from .retention import drop_folder, thin_out
-from .runs import run_folder
+from .runs import get_run, run_folder
 
 
 def replay_of(reported: Reported) -> dict[str, Any] | None:
@@ -46,8 +47,14 @@ def finish_run(
             *(outcome.seconds, size, json.dumps({name: value for name, value in facts.items() if value}), number),
         )
         is_new = file_run(db, number, found)
+        run = get_run(db, number)
+        if run.purpose == "fuzz" and (found.is_bug or found.verdict == "pass"):
+            add_coverage(db, run.plan.changed, found.is_bug)
+        for result, count in reported.cache.items():
+            add = "INSERT INTO cache_results VALUES (?1, ?2) ON CONFLICT DO UPDATE SET count = count + ?2"
+            db.execute(add, result, count)
         if keep:
-            thin_out(db, found.signature, db.value("SELECT bug FROM runs WHERE id = ?", number))
+            thin_out(db, found.signature, run.bug)
         else:
             drop_folder(db, number)
     return is_new

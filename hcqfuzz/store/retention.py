@@ -5,11 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from .database import Database
+from .kernel_cache import cache_bytes, trim_cache
 from .runs import run_folder
 
 RECENT_KEPT = 5
 VERSIONS_KEPT = 3
 PASSES_AT_ONCE = 2000
+MOST_CACHE_BYTES = 2 << 30
 FINISHED_WITH_FOLDER = "bytes IS NOT NULL AND verdict IS NOT NULL"
 NEEDED_RUNS = "SELECT example FROM bugs WHERE example UNION SELECT run FROM trials WHERE run"
 
@@ -49,6 +51,8 @@ def used_bytes(db: Database) -> int:
 
 def fit_budget(db: Database, budget: int) -> bool:
     """Gives up the least useful things first, and never a bug's first or fastest run. False if that is too little."""
+    trim_cache(db.folder, min(MOST_CACHE_BYTES, budget // 5))
+    budget -= min(cache_bytes(db.folder), budget // 5)
     if used_bytes(db) <= budget:
         return True
     rows = db.execute(f"SELECT id FROM runs WHERE {FINISHED_WITH_FOLDER} AND bug IS NULL")

@@ -7,7 +7,8 @@ CREATE TABLE daemons (
     started REAL NOT NULL,
     seen REAL NOT NULL,
     ended REAL,
-    note TEXT NOT NULL DEFAULT ''
+    note TEXT NOT NULL DEFAULT '',
+    live TEXT NOT NULL DEFAULT '{}' -- JSON: its cards and what its runs were doing when it was last seen
 );
 
 CREATE TABLE toolchains (id INTEGER PRIMARY KEY, facts TEXT NOT NULL UNIQUE);
@@ -30,6 +31,7 @@ CREATE TABLE bugs (
     bisected TEXT,                      -- JSON
     blame TEXT,   -- 'software' or 'hardware', once another card has been tried
     suspect TEXT, -- the cards that 'hardware' means
+    found_after INTEGER NOT NULL,       -- so many fuzzing runs
     merged_into INTEGER REFERENCES bugs
 );
 CREATE INDEX bugs_by_signature ON bugs (signature);
@@ -56,22 +58,62 @@ CREATE TABLE runs (
     plan TEXT NOT NULL
 );
 CREATE INDEX runs_by_seed ON runs (seed);
-CREATE INDEX runs_by_bug ON runs (bug, devices, purpose, started) WHERE bug IS NOT NULL;
+CREATE INDEX runs_by_bug ON runs (bug) WHERE bug IS NOT NULL;
+CREATE INDEX runs_by_bug_with_folders ON runs (bug) WHERE bug IS NOT NULL AND bytes IS NOT NULL;
 CREATE INDEX runs_unfinished ON runs (daemon) WHERE verdict IS NULL;
 CREATE INDEX runs_with_folders ON runs (signature, bytes) WHERE bytes IS NOT NULL;
-CREATE INDEX runs_not_tried ON runs (signature) WHERE verdict IN ('setup-error', 'unsupported');
+-- All that a list of runs is filtered and sorted by, without the long columns.
+CREATE INDEX runs_listed ON runs (id, purpose, verdict, spec, host, devices, bug, seconds);
 
 -- Counts of fuzzing runs. They outlive the rows of old passes, and keep `status` quick.
 CREATE TABLE tallies (
     host TEXT, devices TEXT, spec TEXT, verdict TEXT, runs INTEGER NOT NULL, seconds REAL NOT NULL,
     PRIMARY KEY (host, devices, spec, verdict)
 ) WITHOUT ROWID;
+CREATE TABLE hours (hour INTEGER, verdict TEXT, runs INTEGER NOT NULL, PRIMARY KEY (hour, verdict)) WITHOUT ROWID;
 CREATE TRIGGER tally AFTER UPDATE OF verdict ON runs WHEN new.purpose = 'fuzz' BEGIN
     UPDATE tallies SET runs = runs - 1, seconds = seconds - old.seconds
         WHERE (host, devices, spec, verdict) = (old.host, old.devices, old.spec, old.verdict);
     INSERT INTO tallies VALUES (new.host, new.devices, new.spec, new.verdict, 1, new.seconds)
         ON CONFLICT DO UPDATE SET runs = runs + 1, seconds = seconds + new.seconds;
+    UPDATE hours SET runs = runs - 1 WHERE (hour, verdict) = (CAST(old.started / 3600 AS INT), old.verdict);
+    INSERT INTO hours VALUES (CAST(new.started / 3600 AS INT), new.verdict, 1) ON CONFLICT DO UPDATE SET runs = runs + 1;
 END;
+
+-- Where each bug has shown: in all runs, and in fuzzing runs.
+CREATE TABLE sightings (
+    bug INTEGER, host TEXT, devices TEXT, runs INTEGER NOT NULL, fuzzing INTEGER NOT NULL,
+    PRIMARY KEY (bug, host, devices)
+) WITHOUT ROWID;
+CREATE TRIGGER sighting AFTER UPDATE OF bug ON runs WHEN new.bug IS NOT old.bug BEGIN
+    UPDATE sightings SET runs = runs - 1, fuzzing = fuzzing - (old.purpose = 'fuzz')
+        WHERE (bug, host, devices) = (old.bug, old.host, old.devices);
+    INSERT INTO sightings SELECT new.bug, new.host, new.devices, 1, new.purpose = 'fuzz' WHERE new.bug IS NOT NULL
+        ON CONFLICT DO UPDATE SET runs = runs + 1, fuzzing = fuzzing + excluded.fuzzing;
+END;
+
+-- Why runs said nothing about tinygrad.
+CREATE TABLE not_tried (signature TEXT PRIMARY KEY, verdict TEXT, title TEXT, runs INTEGER NOT NULL, last INTEGER);
+CREATE TRIGGER not_trying AFTER UPDATE OF verdict ON runs BEGIN
+    UPDATE not_tried SET runs = runs - 1 WHERE signature = old.signature;
+    INSERT INTO not_tried SELECT new.signature, new.verdict, new.title, 1, new.id
+        WHERE new.verdict IN ('setup-error', 'unsupported')
+        ON CONFLICT DO UPDATE SET runs = runs + 1, title = excluded.title, last = max(last, excluded.last);
+END;
+
+-- The unusual settings of fuzzing runs that passed or found a bug, alone and in pairs.
+CREATE TABLE choices (
+    id INTEGER PRIMARY KEY, name TEXT, value TEXT, runs INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (name, value)
+);
+CREATE TABLE pairs (
+    one INTEGER REFERENCES choices, other INTEGER REFERENCES choices, runs INTEGER NOT NULL, failures INTEGER NOT NULL,
+    found_after INTEGER NOT NULL,
+    PRIMARY KEY (one, other)
+) WITHOUT ROWID;
+
+-- What look-ups in the kernel cache gave: hits, misses, audited, stale.
+CREATE TABLE cache_results (result TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 
 -- What each plan of an unfinished investigation has given so far, so that it can resume.
 CREATE TABLE trials (

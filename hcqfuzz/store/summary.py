@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..triage.verdict import BUG_VERDICTS
+from .coverage import coverage
 from .daemons import is_alive, open_daemons
 from .database import Database
 from .runs import select_runs
@@ -32,8 +33,8 @@ def card_rates(db: Database) -> dict[tuple[str, str], dict[str, Any]]:
 def not_tried(db: Database) -> list[dict[str, Any]]:
     """Runs that say nothing about tinygrad, grouped by why."""
     query = (
-        "SELECT verdict, title, count(*) AS count, 'r' || max(id) AS last FROM runs"
-        " WHERE verdict IN ('setup-error', 'unsupported') GROUP BY signature ORDER BY max(id) DESC LIMIT 20"
+        "SELECT verdict, title, runs AS count, 'r' || last AS last FROM not_tried"
+        " WHERE runs ORDER BY not_tried.last DESC LIMIT 20"
     )
     return [dict(row) for row in db.execute(query)]
 
@@ -69,4 +70,6 @@ def status(db: Database) -> dict[str, Any]:
         "daemons": daemons,
         "running": running,
         "not_tried": not_tried(db),
+        "coverage": coverage(db),
+        "cache": dict(map(tuple, db.execute("SELECT * FROM cache_results"))),
     }

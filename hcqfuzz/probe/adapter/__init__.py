@@ -2,6 +2,7 @@
 
 from .actions import random_variant
 from .batch import build_together
+from .caching import cache_stages, pack, same_result, shared_settings, unpack, watch_helpers
 from .hooks import (
     CandidateError,
     around_build,
@@ -24,12 +25,18 @@ __all__ = [
     "around_build",
     "around_compiler",
     "build_together",
+    "cache_stages",
     "is_refusal",
     "name_interfaces",
     "on_work_done",
     "only_candidates",
+    "pack",
     "random_variant",
+    "same_result",
+    "shared_settings",
     "standalone_script",
     "steer",
+    "unpack",
+    "watch_helpers",
     "watch_search",
 ]

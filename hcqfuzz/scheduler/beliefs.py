@@ -1,0 +1,114 @@
+"""What the runs so far say about where bugs are left, and about which plans would only meet a known one again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..store.history import Tried, Trigger
+from .costs import SHORTEST_SECONDS
+from .space import ALWAYS, Flags, Numbers, Space, Sums, Weights, times_held
+
+# The chance that a combination has a bug falls with this power of the passes that it was in. Not to
+# zero: the least tried ones stay the most promising for ever.
+CLEARING_POWER = 5
+UNEXPLAINED = 1e-5  # the chance that a failure is flaky, or needs more than three settings
+SHARED_SYMPTOM = 0.2  # the chance that two bugs end in the same way
+WELL_PAST = 1.5  # times as many kernels as a failed run had built
+MOST_FAILURES = 100
+MOST_SUSPECTS = 400
+OTHER_SPEC = 0.9  # the chance that what fails in one spec fails in another
+
+
+@dataclass
+class Failure:
+    """Failed runs that seem to have one cause, which is then among the options that they share."""
+
+    signature: str
+    flags: Flags
+    own: bool
+    seconds: float
+    kernels: int
+    runs: int = 1
+
+
+class Beliefs:
+    def __init__(self, space: Space, spec: str, history: Sequence[Tried], triggers: Sequence[Trigger]) -> None:
+        self.space = space
+        self.rows = np.array([space.flags(run.changed) for run in history], np.bool_).reshape(-1, space.size)
+        self.reached = np.array([math.inf if run.passed else run.kernels for run in history])
+        self.signatures = np.array([run.signature for run in history])
+        covering = np.array([run.spec == spec and (run.passed or run.running) for run in history], np.bool_)
+        combinations, chances = space.all_combinations
+        chances = cleared(chances, times_held(self.rows[covering], combinations))
+        self.untried = Sums(combinations, chances, np.zeros(len(chances), np.intp), (1, space.size))
+        self.triggers = [(t.settings, 1.0 if t.spec == spec else OTHER_SPEC) for t in triggers]
+
+        self.known_causes: dict[tuple[bytes, str, int], tuple[Numbers, Weights]] = {}
+        failures: list[Failure] = []
+        failed = [(run, row) for run, row in zip(history, self.rows, strict=True) if run.failed]
+        unexplained = [(run, row) for run, row in failed if not any(t.explains(run) for t in triggers)]
+        for run, row in unexplained[-MOST_FAILURES:]:
+            seconds = max(SHORTEST_SECONDS, run.seconds)
+            self.file(failures, Failure(run.signature, row & ~space.all_plain, run.spec == spec, seconds, run.kernels))
+        self.failure_runs = np.array([failure.runs for failure in failures])
+        self.failure_seconds = np.array([failure.seconds for failure in failures])
+        self.transfer = np.array([1.0 if failure.own else OTHER_SPEC for failure in failures])
+        self.suspects = self.list_suspects(failures)
+        # An option that is wrongly suspected keeps all its untried combinations out of reach.
+        alone = np.eye(space.size)
+        alone[:, ALWAYS] = 1
+        for (name, _), option in space.exact.items():
+            alone[option, space.turned[name]] = 1
+        suspicion = 1 - self.gets_through(alone[ALWAYS] > 0, alone)[0]
+        self.at_stake = suspicion * np.bincount(combinations.ravel(), np.tile(chances, 3), space.size)
+
+    def causes(self, failure: Failure) -> tuple[Numbers, Weights]:
+        """Those that it could have, and how likely each is after the runs that got well past that point."""
+        if (key := (failure.flags.tobytes(), failure.signature, failure.kernels)) not in self.known_causes:
+            past = (self.reached > WELL_PAST * (failure.kernels + 10)) & (self.signatures != failure.signature)
+            combinations, chances = self.space.combinations(failure.flags)
+            self.known_causes[key] = combinations, cleared(chances, times_held(self.rows[past], combinations))
+        return self.known_causes[key]
+
+    def file(self, failures: list[Failure], new: Failure) -> None:
+        def likelihood(failure: Failure) -> float:
+            return float(self.causes(failure)[1].sum())
+
+        for place, old in enumerate(failures):
+            if old.signature == new.signature:
+                shared, kernels = old.flags & new.flags, max(old.kernels, new.kernels)
+                both = Failure(old.signature, shared, old.own or new.own, new.seconds, kernels, old.runs + 1)
+                if likelihood(both) > SHARED_SYMPTOM * likelihood(old) * likelihood(new):
+                    failures[place] = both
+                    return
+        failures.append(new)
+
+    def list_suspects(self, failures: Sequence[Failure]) -> Sums:
+        suspects, shares, owners = [np.zeros((3, 0), np.intp)], [np.zeros(0)], [np.zeros(0, np.intp)]
+        for number, failure in enumerate(failures):
+            combinations, chances = self.causes(failure)
+            likeliest = np.argsort(-chances)[:MOST_SUSPECTS]
+            suspects.append(combinations[:, likeliest])
+            shares.append(chances[likeliest] / (chances[likeliest].sum() + UNEXPLAINED))
+            owners.append(np.full(len(likeliest), number))
+        parts = np.concatenate(suspects, axis=1), np.concatenate(shares), np.concatenate(owners)
+        return Sums(*parts, (len(failures), self.space.size))
+
+    def bugs_in_reach(self, flags: Flags, nearby: Weights) -> Weights:
+        """How many new bugs each of these plans can be expected to set off, or by passing to bring within reach."""
+        return self.untried.around(flags, nearby)[:, 0] + nearby @ self.at_stake
+
+    def gets_through(self, flags: Flags, nearby: Weights) -> tuple[Weights, Weights]:
+        """The chance that each plan meets none of the failures not yet minimised, and its seconds if it does."""
+        hit = np.minimum(1, self.suspects.around(flags, nearby)) * self.transfer
+        # Each repeat counts, so a failure that the settings explain badly is left alone in the end too.
+        return np.prod((1 - hit) ** self.failure_runs, axis=1), hit @ self.failure_seconds / (hit.sum(axis=1) + 1e-9)
+
+    def misses_triggers(self, changed: dict[str, str]) -> float:
+        return math.prod(1 - certainty for settings, certainty in self.triggers if settings.items() <= changed.items())
+
+
+def cleared(chances: Weights, passes: Numbers) -> Weights:
+    return chances / (1.0 + passes) ** CLEARING_POWER

@@ -1,0 +1,64 @@
+"""Which unusual settings, and which pairs of them, fuzzing has tried, and whether it still finds anything new."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from .database import Database
+from .kernels import count_kernels
+
+MOST_SETTINGS = 200  # names; with MOST_VALUES it bounds the tables, whatever a spec draws
+MOST_VALUES = 16
+LONGEST_VALUE = 80
+OTHER_VALUES = "(others)"
+FEWEST_RUNS_TO_TELL = 100
+TRICKLE = 0.01  # of all pairs, met for the first time in the last tenth of the runs
+
+
+def fuzz_runs(db: Database) -> int:
+    return int(db.value("SELECT total(runs) FROM tallies"))
+
+
+def choice_id(db: Database, name: str, value: str) -> int | None:
+    known = dict(map(tuple, db.execute("SELECT value, id FROM choices WHERE name = ?", name)))
+    value = value if value in known or len(known) < MOST_VALUES else OTHER_VALUES
+    if value in known:
+        return int(known[value])
+    if not known and db.value("SELECT count(DISTINCT name) FROM choices") >= MOST_SETTINGS:
+        return None
+    return int(db.value("INSERT INTO choices (name, value) VALUES (?, ?) RETURNING id", name, value))
+
+
+def label(text: str) -> str:
+    return text[:LONGEST_VALUE].encode(errors="backslashreplace").decode()
+
+
+def add_coverage(db: Database, changed: Mapping[str, str], failed: bool) -> None:
+    ids = sorted(filter(None, (choice_id(db, label(name), label(value)) for name, value in changed.items())))
+    count = "UPDATE choices SET runs = runs + 1, failures = failures + ? WHERE id IN (SELECT value FROM json_each(?))"
+    db.execute(count, failed, json.dumps(ids))
+    ordinal = fuzz_runs(db)
+    db.connection.executemany(
+        "INSERT INTO pairs VALUES (?, ?, 1, ?3, ?4)"
+        " ON CONFLICT DO UPDATE SET runs = runs + 1, failures = failures + ?3",
+        ((one, other, failed, ordinal) for one, other in itertools.combinations(ids, 2)),
+    )
+
+
+def coverage(db: Database) -> dict[str, Any]:
+    runs, values = fuzz_runs(db), Counter(row[0] for row in db.execute("SELECT name FROM choices"))
+    query = "SELECT count(*), total(runs > failures), total(found_after > ?) FROM pairs"
+    pairs, passed, recent = map(int, db.execute(query, 0.9 * runs)[0])
+    since_bug = runs - db.value("SELECT coalesce(max(found_after), 0) FROM bugs WHERE merged_into IS NULL")
+    return {
+        "values": values.total(),
+        "pairs": pairs,
+        "pairs_passed": passed,
+        "pairs_possible": (values.total() ** 2 - sum(count**2 for count in values.values())) // 2,
+        "pairs_recent": recent,
+        "kernels": count_kernels(db),
+        "runs_since_new_bug": max(0, since_bug),
+        "levelled_off": runs >= FEWEST_RUNS_TO_TELL and since_bug >= runs / 2 and recent <= TRICKLE * pairs,
+    }

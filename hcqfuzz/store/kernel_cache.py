@@ -1,0 +1,39 @@
+"""Bounds the cache that runs fill. probe/cache.py has its tables."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from ..execution.launch import CACHE_FILE
+
+KEPT_SHARE = 0.8  # of the bound, after a trim, so that the next one is not due at once
+
+
+def cache_files(state: Path) -> list[Path]:
+    return [state / f"{CACHE_FILE}{suffix}" for suffix in ("", "-wal", "-shm")]
+
+
+def cache_bytes(state: Path) -> int:
+    file = cache_files(state)[0]
+    return file.stat().st_size if file.exists() else 0
+
+
+def trim_cache(state: Path, most_bytes: int) -> None:
+    """Deletes what was used longest ago, or all of it if it is damaged."""
+    if not (size := cache_bytes(state)):
+        return
+    try:
+        with closing(sqlite3.connect(state / CACHE_FILE, 1, isolation_level=None)) as cache:
+            cache.execute("SELECT min(used) FROM entries")
+            if size > most_bytes:
+                cache.executescript(f"""
+                    DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries ORDER BY used
+                        LIMIT (SELECT 1 + CAST(count(*) * {1 - KEPT_SHARE * most_bytes / size} AS INT) FROM entries));
+                    DELETE FROM settings WHERE hash NOT IN (SELECT settings FROM entries);
+                    PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);
+                """)
+    except sqlite3.OperationalError:
+        pass  # busy, or just being made: the next look will do
+    except sqlite3.DatabaseError:
+        for file in cache_files(state):
+            file.unlink(missing_ok=True)
