@@ -10,7 +10,9 @@ from ..planning.knobs import Request, Table
 from ..planning.plan import Plan, make_plan, on_device
 from ..planning.spec import KnobSpec, TestSpec
 from ..store.bugs import Bug, update_bug
+from ..store.coverage import never_passed
 from ..store.grouping import settle_cause
+from ..store.runs import select_runs
 from .attempts import plan_to_repeat
 from .odds import runs_needed
 from .reduction import needed_items
@@ -19,6 +21,7 @@ from .trials import Trials
 # Of keeping a setting that a flaky failure does not need. Low, because that would make it a bug of its own.
 RISK = 0.02
 MOST_SMALLER_VALUES = 3
+MOST_SUSPECTS = 3
 
 
 def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: DeviceSpec) -> None:
@@ -49,7 +52,7 @@ class Minimiser:
         # In the table's order, where a knob comes after those that its values depend on.
         order = [knob.name for knob in self.spec.knobs] if self.spec else []
         settings = sorted(self.plan.changed.items(), key=lambda item: [*order, item[0]].index(item[0]))
-        found_as = dict(self.needed(settings, lambda some: self.plan_with(dict(some))))
+        found_as = dict(self.needed(self.shortcut(settings), lambda some: self.plan_with(dict(some))))
         trigger = self.lower_sizes(found_as)
         plan = self.plan_with(trigger) or self.plan
         if plan.replay and plan.replay["choices"]:
@@ -58,6 +61,17 @@ class Minimiser:
         if not (plan.replay and plan.replay["choices"]):
             plan = self.smallest(trigger, plan.replay) or plan
         return found_as, trigger, plan
+
+    def shortcut(self, settings: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Fewer settings that still fail, if other runs point to some. Nearly plain runs come mostly from the cache."""
+        db, original = self.trials.runner.db, self.trials.original
+        alike = select_runs(db, "bug = ? AND purpose = 'fuzz' ORDER BY id LIMIT 20", original.bug)
+        shared = [item for item in settings if all(item in run.plan.changed.items() for run in alike)]
+        suspects = never_passed(db, dict(shared))[:MOST_SUSPECTS]
+        for guess in ([item for item in shared if any(item in some.items() for some in suspects)], shared):
+            if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(dict(guess))])[0]:
+                return guess
+        return settings
 
     def fail(self, plans: Sequence[Plan | None]) -> list[bool]:
         tallies = iter(self.trials.look_for([plan for plan in plans if plan], self.passes))

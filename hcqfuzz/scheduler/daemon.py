@@ -139,7 +139,7 @@ class Daemon:
 
     def discovery_goes_first(self) -> bool:
         """While new bugs keep coming, early in a campaign. Investigation gets the time that it is owed afterwards."""
-        early = min(HEAD_START_SECONDS, (self.campaign.seconds or math.inf) / 3)
+        early = min(HEAD_START_SECONDS, (self.campaign.seconds or math.inf) / 2)
         if self.picker.each_first or time.monotonic() - self.started > early:
             return False
         return any(share.on_a_streak for share in self.picker.shares)

@@ -64,7 +64,7 @@ class Guide:
         fixed = set.intersection(*(set(plan.changed.items()) for plan in plans)) if plans else set()
         self.values = {name: list(own) for name, own in values.items() if own and name not in dict(fixed)}
         sizes = {name for group in getattr(spec, "smallest", ()) for name in group}
-        self.space = Space(self.values, {knob.name: min(knob.weight, 5) ** 0.75 for knob in self.knobs}, sizes)
+        self.space = Space(self.values, self.knobs, sizes)
         # A move gives one setting another value, or with None its plain one.
         self.moves = [(name, value) for name, own in self.values.items() for value in [None, *own[:MOST_VALUES]]]
         self.move_flags = np.array([self.space.flags({} if v is None else {name: v}) for name, v in self.moves])
@@ -103,7 +103,9 @@ class Guide:
 
     def climb(self, start: Changed, outlook: Outlook) -> Changed:
         """Turns one knob at a time, the one that helps most, for as long as any does."""
-        best = self.valid({name: value for name, value in start.items() if name not in self.request.pins}) or {}
+        pins = dict(self.request.pins)
+        barred = {name for t, _ in outlook.beliefs.triggers if t.items() <= (start | pins).items() for name in t}
+        best = self.valid({name: value for name, value in start.items() if name not in {*barred, *pins}}) or {}
         highest, open_moves = outlook.promise(best), np.ones(len(self.moves), np.bool_)
         for _ in range(MOST_MOVES):
             flags = self.space.flags(best)

@@ -15,7 +15,7 @@ FREE_STRIKES = 3  # set-up errors in a row before a spec has to wait
 LONGEST_BACK_OFF_SECONDS = 3600
 HOPELESS_STRIKES = 5
 # A spec that found a new bug within so many runs may get this far ahead of its share. The others catch up later.
-STREAK_RUNS, STREAK_LEAD = 12, 2.0
+STREAK_RUNS, STREAK_LEAD = 20, 3.0
 BLIND_DEBT = 4  # and it may put off so many of its blind picks
 
 

@@ -8,6 +8,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from ..planning.knobs import Knob
+
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.intp]
 Weights = NDArray[np.float64]
@@ -31,14 +33,15 @@ def places(count: int, size: int) -> Numbers:
 class Space:
     """An option is a setting with one of its values, with any value but its plain one, or left plain."""
 
-    def __init__(
-        self, values: Mapping[str, Sequence[str]], importance: Mapping[str, float], sizes: Collection[str]
-    ) -> None:
+    def __init__(self, values: Mapping[str, Sequence[str]], knobs: Sequence[Knob], sizes: Collection[str]) -> None:
         self.names = sorted(values)
         self.plain: dict[str, int] = {}
         self.turned: dict[str, int] = {}
         self.exact: dict[tuple[str, str], int] = {}
         weights, owners = [1.0], [-1]
+        importance = {knob.name: min(knob.weight, 5) ** 0.75 for knob in knobs}
+        # A knob that makes runs quicker switches work off, so it is its plain value that has more to go wrong.
+        savers = {knob.name for knob in knobs if not isinstance(knob.slowdown, Mapping) and knob.slowdown < 1}
 
         def add(owner: int, weight: float) -> int:
             weights.append(weight * importance.get(self.names[owner], 1.0))
@@ -52,7 +55,8 @@ class Space:
             any_value, each_value = (
                 SIZE_WEIGHTS if is_size else (ANY_MODE_WEIGHT * (len(own) > 1), 1 / len(own) ** 0.25)
             )
-            self.plain[name], self.turned[name] = add(owner, PLAIN_WEIGHT), add(owner, any_value)
+            self.plain[name] = add(owner, 1.0 if name in savers else PLAIN_WEIGHT)
+            self.turned[name] = add(owner, any_value)
             self.exact |= {(name, value): add(owner, each_value) for value in own}
         self.owners, self.size = np.array(owners), len(weights)
         self.weights = np.array(weights) / (sum(weights[1:]) or 1.0)

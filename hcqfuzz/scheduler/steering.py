@@ -1,13 +1,15 @@
 """Gives the daemon's workers their plans, each chosen in the light of all runs so far and under way."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ..devices.spec import DeviceSpec
 from ..planning.knobs import Request
 from ..planning.plan import Plan, make_plan
 from ..planning.spec import TestSpec
+from ..store.coverage import offer_values
 from ..store.database import Database
 from ..store.history import History, Tried
 from .guide import Guide
@@ -23,6 +25,8 @@ class Steering:
     def choose(self, spec: type[TestSpec], kind: DeviceSpec, request: Request, seed: int) -> Plan:
         if (key := (spec, kind, request.cards)) not in self.guides:
             self.guides[key] = Guide(spec, kind, request)
+            with suppress(sqlite3.OperationalError):  # on a full disk; the run will say so
+                offer_values(self.db, self.guides[key].values)
         if not self.guides[key].values:
             return make_plan(spec, kind, seed, request)
         history = self.histories.setdefault(kind, History(self.db, kind.name(), request.scale))

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .database import Database
@@ -35,6 +35,14 @@ def label(text: str) -> str:
     return text[:LONGEST_VALUE].encode(errors="backslashreplace").decode()
 
 
+def offer_values(db: Database, values: Mapping[str, Sequence[str]]) -> None:
+    """Those that a spec can draw, so that the untried ones are known too."""
+    with db.transaction():
+        for name, own in values.items():
+            for value in own if len(own) <= MOST_VALUES else ():
+                choice_id(db, label(name), label(value))
+
+
 def add_coverage(db: Database, changed: Mapping[str, str], failed: bool) -> None:
     ids = sorted(filter(None, (choice_id(db, label(name), label(value)) for name, value in changed.items())))
     count = "UPDATE choices SET runs = runs + 1, failures = failures + ? WHERE id IN (SELECT value FROM json_each(?))"
@@ -53,7 +61,8 @@ def coverage(db: Database) -> dict[str, Any]:
     pairs, passed, recent = map(int, db.execute(query, 0.9 * runs)[0])
     since_bug = runs - db.value("SELECT coalesce(max(found_after), 0) FROM bugs WHERE merged_into IS NULL")
     return {
-        "values": values.total(),
+        "values": db.value("SELECT count(*) FROM choices WHERE runs"),
+        "values_possible": values.total(),
         "pairs": pairs,
         "pairs_passed": passed,
         "pairs_possible": (values.total() ** 2 - sum(count**2 for count in values.values())) // 2,
@@ -62,3 +71,22 @@ def coverage(db: Database) -> dict[str, Any]:
         "runs_since_new_bug": max(0, since_bug),
         "levelled_off": runs >= FEWEST_RUNS_TO_TELL and since_bug >= runs / 2 and recent <= TRICKLE * pairs,
     }
+
+
+def never_passed(db: Database, changed: Mapping[str, str]) -> list[dict[str, str]]:
+    """The settings of these that no passing run had, and the pairs that none had: those that failed most first."""
+    ids = {
+        row["id"]: (row["name"], row["value"])
+        for row in db.execute("SELECT id, name, value FROM choices")
+        if changed.get(row["name"]) == row["value"]
+    }
+    query = """
+        WITH own AS (SELECT value FROM json_each(?))
+        SELECT id, id, failures, 0 FROM choices WHERE id IN own AND runs = failures
+        UNION ALL
+        SELECT one, other, pairs.failures, min(a.runs - a.failures, b.runs - b.failures) AS passes
+        FROM pairs JOIN choices AS a ON a.id = one JOIN choices AS b ON b.id = other
+        WHERE one IN own AND other IN own AND pairs.runs = pairs.failures AND passes
+        ORDER BY 3 DESC, 4
+    """
+    return [dict([ids[one], ids[other]]) for one, other, *_ in db.execute(query, json.dumps(list(ids)))]
