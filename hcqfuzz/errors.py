@@ -1,2 +1,13 @@
+from importlib import import_module
+from types import ModuleType
+
+
 class UserError(Exception):
     """Something the user can put right. Shown as one line, with exit code 2."""
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        raise UserError(f"{feature} needs the {extra} extra: in hcqfuzz's folder, pip install '.[{extra}]'") from None

@@ -16,8 +16,8 @@ from .execution.kernel_log import KMSG
 from .execution.launch import REPLAY_FILE, Launch, bind, shell_script
 from .execution.supervisor import Supervisor
 from .execution.toolchain import Toolchain, refreshed, source_stamp
+from .listeners import Listener
 from .planning.plan import Plan
-from .store.bugs import Bug
 from .store.database import Database
 from .store.holds import holds
 from .store.results import finish_run
@@ -29,19 +29,6 @@ from .units import show_size
 T = TypeVar("T")
 LEAST_FREE_BYTES = 64 << 20  # room for the capped logs and caches of the runs under way
 FULL_DISK_POLL_SECONDS = 1
-
-
-class Listener:
-    """Hears what happens, from any thread."""
-
-    def finished(self, run: Run, new_bug: bool) -> None:
-        pass
-
-    def investigated(self, before: Bug, after: Bug) -> None:
-        pass
-
-    def notice(self, text: str) -> None:
-        pass
 
 
 @dataclass
@@ -101,6 +88,15 @@ class Runner:
             known = self.stamped[toolchain.tinygrad, stamp] = refreshed(toolchain)
             keep_newest(self.db.folder / "bytecode")
         return known, stamp
+
+    def live(self) -> dict[str, object]:
+        """What others can see of the daemon between its runs' beginnings and ends."""
+        cards = [
+            {"host": d.host, "id": d.id, "key": d.key, "name": d.card.name, "capacity": d.card.memory}
+            | d.kind.read(d.card)._asdict()
+            for d in {device.id: device for device in self.devices}.values()
+        ]
+        return {"cards": cards, "doing": {f"r{number}": s.events.doing for number, s in list(self.active.items())}}
 
     def notice_once(self, text: str) -> None:
         if text not in self.noticed and len(self.noticed) < 1000:

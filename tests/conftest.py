@@ -18,6 +18,20 @@ settings.load_profile("seeded")
 QUICK = "NOOPT=1 DISABLE_DROPOUT=1 BENCHMARK=3 MAX_EVAL_STEPS=0"
 
 
+HOSTILE = r"""
+import json
+nasty = "<script>window.hacked=1</script><img src=x onerror=hacked=1>\x1b[2J\x1b]0;owned\x07\u202e"
+nasty += os.environ["NASTY"]
+os.write(1, nasty.encode(errors="surrogateescape") + b"\xff\xfe\x00\n")
+with open(os.environ["HCQFUZZ_EVENTS"], "w") as events:
+    for event in ("notice", "failure"):
+        texts = dict.fromkeys(["text", "title", "detail"], nasty + "\ud800")
+        print(json.dumps({"event": event, "verdict": "wrong-result"} | texts), file=events)
+sys.exit(1)
+"""
+NASTY_SETTING = "--set=NASTY=\"><b id=injected>'&\x1b[31m\udcff{{7*7}}"
+
+
 def pins(text):
     return [f"--set={setting}" for setting in text.split()]
 
@@ -72,6 +86,10 @@ class Lab:
 
     def train(self, settings="", *words, spec="TrainBertShort"):
         return self.fuzz("--spec", spec, "--plain", "--seed=1", *pins(f"{QUICK} {settings}"), *words)[0]
+
+    def dashboard(self, *words, **options):
+        """Its address."""
+        return json.loads(self.start("dashboard", "--port=0", "--json", *words, **options).stdout.readline())["url"]
 
     def write(self, name, text):
         (path := self.folder / name).write_text(dedent(text))

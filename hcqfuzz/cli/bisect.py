@@ -7,13 +7,14 @@ from ..errors import UserError
 from ..execution.toolchain import find_toolchain
 from ..investigate.bisect import bisect
 from ..investigate.inquiries import inquiry
+from ..outputs.wording import show_bisected
 from ..store.bugs import example_run
 from ..store.database import Database
 from ..store.runs import toolchain_of
+from ..store.targets import find_bug
 from .context import open_catalog
-from .output import print_json, show_bisected, text
+from .output import print_json, text
 from .session import session
-from .targets import find_bug
 from .view import View
 
 

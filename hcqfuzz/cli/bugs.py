@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 
+from ..outputs.records import bug_json
+from ..outputs.wording import command
 from ..store.bugs import list_bugs
 from ..store.database import Database
 from ..store.summary import not_tried
-from .output import bug_json, bug_table, command, console, not_tried_table, print_json, text
+from .output import bug_table, console, not_tried_table, print_json, text
 
 
 def main(args: Namespace) -> int:

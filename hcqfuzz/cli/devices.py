@@ -9,13 +9,13 @@ from ..devices.backends import select_devices
 from ..devices.leases import try_lock
 from ..devices.spec import Device
 from ..errors import UserError
+from ..outputs.wording import percent
 from ..store.database import Database
 from ..store.holds import HOST, hold, holds, release
 from ..store.summary import card_rates, status
 from ..units import show_size
 from .context import open_catalog
 from .output import console, print_json, table, text
-from .status import percent
 
 
 def main(args: Namespace) -> int:

@@ -3,10 +3,11 @@
 from argparse import Namespace
 
 from ..errors import UserError
+from ..outputs.records import bug_json
 from ..store.bugs import get_bug, update_bug
 from ..store.database import Database
-from .output import bug_json, print_json
-from .targets import find_bug
+from ..store.targets import find_bug
+from .output import print_json
 
 
 def main(args: Namespace) -> int:

@@ -9,8 +9,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..errors import UserError
-from .options import OPTIONS, add_options, path, resolve_options
-from .text import printable
+from ..text import printable
+from .options import RUN_OPTIONS, add_options, path, resolve_options
 
 PLANNING = ["spec", "specs", "device", "set", "scale", "tinygrad", "memory_limit"]
 RERUNNING, RERUNNING_FROM_FILE = ["specs", "device", "tinygrad", "jobs"], ["specs", "kernel_log"]
@@ -44,7 +44,7 @@ def build_parser() -> Parser:
     seeding(sub, "the campaign's seed, which the runs' seeds are drawn from (default: $SEED, or random)")
     sub.add_argument("--no-minimize", action="store_true", help="spend no device time on minimising and verifying bugs")
     sub.add_argument("--no-cache", action="store_true", help="schedule and build every kernel afresh in every run")
-    options(sub, *(name for name in OPTIONS if name != "dir"))
+    options(sub, *RUN_OPTIONS)
 
     sub = command("plan", "print what a spec and a seed would run")
     seeding(sub, "the run's seed")
@@ -89,6 +89,10 @@ def build_parser() -> Parser:
     sub = command("status", "show what is running, and the totals")
     sub.add_argument("--watch", action="store_true", help="keep it up to date")
     options(sub)
+
+    options(
+        command("dashboard", "serve the web page, its JSON API and Prometheus metrics"), "host", "port", "allow_host"
+    )
 
     sub = command("specs", "list the specs, or one spec's knobs")
     sub.add_argument("name", nargs="?", help="the spec whose knobs to list")

@@ -5,13 +5,15 @@ from argparse import Namespace
 from ..devices.backends import find_kind
 from ..investigate.inquiries import inquiry, spec_of
 from ..investigate.minimize import minimize
+from ..outputs.records import bug_json
+from ..outputs.wording import command
 from ..planning.catalog import Catalog
 from ..store.bugs import Bug, example_run, get_bug, list_bugs
 from ..store.database import Database
+from ..store.targets import find_bug
 from .context import open_catalog
-from .output import bug_json, command, print_json, text
+from .output import print_json, text
 from .session import session, toolchain_like
-from .targets import find_bug
 from .view import View
 
 

@@ -87,7 +87,15 @@ OPTIONS = {
     "random_share": Option(share, "SHARE", "of runs whose seeds are drawn blindly", "0.1"),
     "disk_budget": Option(parse_size, "SIZE", "the most that the state folder may take", "10G"),
     "reset_command": Option(command_line, "CMD", "run before a quarantined card is tested again"),
+    "notify": Option(str, "URL", "where to announce new bugs and quarantines, as an Apprise URL", many=True),
+    "junit": Option(path, "FILE", "write the runs to this file as JUnit XML"),
     "kernel_log": Option(path, "FILE", "where to follow the kernel's log", "/dev/kmsg"),
+}
+RUN_OPTIONS = [name for name in OPTIONS if name != "dir"]
+OPTIONS |= {
+    "host": Option(str, "ADDRESS", "to listen on; any but loopback needs $HCQFUZZ_TOKEN", "127.0.0.1"),
+    "port": Option(whole_number(0, 65535), "N", "to listen on; 0 takes a free one", "8642"),
+    "allow_host": Option(str, "NAME", "another name that browsers reach this machine by", many=True),
 }
 
 

@@ -1,23 +1,18 @@
 """Pieces of output that several commands share. Every cell is text, never markup."""
 
 import json
-import shlex
-import shutil
 import sys
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..outputs.wording import show_blame, show_trigger
 from ..store.bugs import Bug
-from ..store.runs import Run
+from ..text import printable
 from ..triage.verdict import BUG_VERDICTS
-from ..units import show_duration
-from .text import printable, show_settings
 
 STYLES = {"pass": "green", "timeout": "yellow", "setup-error": "magenta", "unsupported": "dim", "interrupted": "dim"}
 
@@ -60,61 +55,6 @@ def print_facts(out: Console, facts: Mapping[str, object]) -> None:
     for name, value in facts.items():
         if value:
             out.print(Text.assemble((f"{name:<11}", "bold"), text(value)), soft_wrap=True)
-
-
-def ago(moment: float) -> str:
-    return f"{show_duration(max(0, round(time.time() - moment)))} ago"
-
-
-def command(words: str, folder: Path) -> str:
-    """As the user can type it: `make fuzz` runs us from a virtual environment that is not on the PATH."""
-    found_by_name = shutil.which("hcqfuzz") or Path(sys.argv[0]).name != "hcqfuzz"
-    program = "hcqfuzz" if found_by_name else shlex.quote(sys.argv[0])
-    return f"{program} {words}" + ("" if folder == Path("runs") else f" --dir {shlex.quote(str(folder))}")
-
-
-def run_json(run: Run) -> dict[str, Any]:
-    return {
-        "id": run.id,
-        "spec": run.plan.spec,
-        "seed": run.plan.seed,
-        "devices": run.devices,
-        "env": run.plan.env,
-        "verdict": run.verdict,
-        "title": run.title,
-        "bug": run.bug and f"b{run.bug}",
-        "seconds": round(run.seconds, 3),
-        "path": run.folder and str(run.folder),
-        "changed": run.plan.changed,
-        "signature": run.signature,
-        "detail": run.detail,
-        "device": run.device,
-        "purpose": run.purpose,
-        **{name: run.facts.get(name) for name in ("digest", "kernels_digest", "failure", "peak_memory")},
-        "checks": run.facts.get("checks", {}),
-        "cache": run.facts.get("cache", {}),
-        "closest": run.facts.get("closest", {}),
-    }
-
-
-def bug_json(bug: Bug) -> dict[str, Any]:
-    facts = {name: value for name, value in vars(bug).items() if name != "number"}
-    return {"id": bug.id, **facts, "devices": list(bug.devices), "example": bug.example and f"r{bug.example}"}
-
-
-def show_blame(bug: Bug) -> str:
-    return f"suspect {bug.suspect}" if bug.suspect else bug.blame or ""
-
-
-def show_trigger(bug: Bug) -> str:
-    return "" if bug.trigger is None else show_settings(bug.trigger) or "no unusual setting"
-
-
-def show_bisected(found: Mapping[str, Any]) -> str:
-    others = len(found["candidates"]) - 1
-    unsure = f", or one of the {others} before it that could not be tried" if others else ""
-    commit = f"{found['commit'][:12]} ({found['subject']}){unsure}"
-    return f"{'fixed by' if found['fixed'] else 'came with'} {commit}; confidence {found['confidence']:.1%}"
 
 
 def bug_table(bugs: Sequence[Bug]) -> Table:

@@ -6,9 +6,9 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ..paths import expand
+from ..text import printable, show_settings
 from ..units import show_duration, show_size
 from .context import open_catalog, plan_from_flags
-from .text import printable, show_settings
 
 
 def main(args: Namespace) -> int:

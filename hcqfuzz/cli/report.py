@@ -6,8 +6,8 @@ from ..investigate.report import write_report
 from ..store.bugs import example_run
 from ..store.database import Database
 from ..store.runs import toolchain_of
+from ..store.targets import find_bug
 from .output import console, print_json, text
-from .targets import find_bug
 
 
 def main(args: Namespace) -> int:

@@ -14,11 +14,11 @@ from ..planning.catalog import Catalog
 from ..planning.plan import Plan
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
+from ..store.targets import find_run
 from .context import open_catalog, plan_from_flags
 from .options import whole_number
 from .output import text
 from .session import session, toolchain_like
-from .targets import find_run
 from .view import View
 
 PASSED, SAME_WAY, SET_UP, ANOTHER_WAY = range(4)

@@ -4,6 +4,7 @@ import os
 import secrets
 from argparse import Namespace
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 from ..devices.backends import select_devices
@@ -11,6 +12,10 @@ from ..devices.spec import Device
 from ..errors import UserError
 from ..execution.toolchain import find_toolchain
 from ..investigate.checkouts import newest
+from ..listeners import Listeners
+from ..outputs.junit import JUnit
+from ..outputs.notifier import Notifier
+from ..outputs.wording import command
 from ..planning.catalog import Catalog
 from ..planning.plan import make_plan
 from ..runner import Runner
@@ -19,9 +24,9 @@ from ..store.bugs import list_bugs
 from ..store.daemons import registered
 from ..store.database import Database
 from ..store.summary import not_tried
+from ..text import count
 from .context import make_request, open_catalog, parse_seed, stopping_on_signals
-from .output import bug_table, command, not_tried_table, text
-from .text import count
+from .output import bug_table, not_tried_table, text
 from .view import View
 
 
@@ -31,10 +36,15 @@ def main(args: Namespace) -> int:
     catalog, toolchain = open_catalog(args), find_toolchain(None if args.follow else args.tinygrad)
     devices = choose_devices(args, catalog)
     campaign = plan_campaign(args, catalog, devices)
-    db, view = Database(args.dir, create=True), View(args.json, "fuzz")
+    listeners = Listeners([view := View(args.json, "fuzz")])
+    if args.notify:
+        listeners.each.append(Notifier(args.notify, args.dir, view.notice))
+    if args.junit:
+        listeners.each.append(JUnit(args.junit))
+    db = Database(args.dir, create=True)
     if campaign.follow:
         toolchain = newest(db, toolchain, *campaign.follow)
-    with stopping_on_signals() as stop, registered(db, "run") as daemon:
+    with closing(listeners), stopping_on_signals() as stop, registered(db, "run") as daemon:
         held = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
         specs = ", ".join(spec.__name__ for spec in campaign.specs)
         view.out.print(
@@ -42,7 +52,7 @@ def main(args: Namespace) -> int:
         )
         if not args.device:
             view.out.print(text(gpus_seen(catalog)))
-        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop, caches=not args.no_cache)
+        runner = Runner(db, daemon, toolchain, devices, listeners, args.kernel_log, stop, caches=not args.no_cache)
         with view.live(runner):
             Daemon(campaign, catalog, runner).run()
     summarise(args, db, view)

@@ -1,7 +1,6 @@
 """`hcqfuzz show`."""
 
 from argparse import Namespace
-from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
@@ -9,26 +8,15 @@ from rich.console import Console
 from ..execution.logs import read_log
 from ..execution.outcome import LOG_FILES
 from ..investigate.report import telling_lines
-from ..store.bugs import get_bug, list_bugs, related
+from ..outputs.records import bug_details, run_details
+from ..outputs.wording import ago, command, show_bisected, show_blame, show_trigger
+from ..store.bugs import get_bug
 from ..store.database import Database
-from ..store.runs import Run, parse_id, select_runs, toolchain_of
+from ..store.runs import Run, parse_id, toolchain_of
+from ..store.targets import find_run
+from ..text import show_settings
 from ..units import show_duration, show_size
-from .output import (
-    ago,
-    bug_json,
-    command,
-    console,
-    print_facts,
-    print_json,
-    run_json,
-    show_bisected,
-    show_blame,
-    show_trigger,
-    text,
-    verdict_text,
-)
-from .targets import find_run
-from .text import show_settings
+from .output import console, print_facts, print_json, text, verdict_text
 
 LOG_LINES = 12
 
@@ -36,14 +24,12 @@ LOG_LINES = 12
 def main(args: Namespace) -> int:
     db = Database(args.dir, create=False)
     run, (kind, number) = find_run(db, args.target), parse_id(args.target)
-    details = run_json(run) | {"plan": asdict(run.plan), "toolchain": asdict(toolchain_of(db, run)), "facts": run.facts}
     out = console()
     if kind == "b":
         bug = get_bug(db, number)
-        recent = [other.id for other in select_runs(db, "bug = ? ORDER BY id DESC LIMIT 10", bug.number)]
-        relatives = [other.id for other in related(bug, list_bugs(db, "cause IS NOT NULL"))]
+        details = bug_details(db, bug)
         if args.json:
-            print_json(bug_json(bug) | {"runs": recent, "related": relatives, "run": details})
+            print_json(details)
             return 0
         facts = {
             "bug": f"{bug.id}, {bug.state}: {bug.title}",
@@ -51,16 +37,17 @@ def main(args: Namespace) -> int:
             "trigger": show_trigger(bug) or f"not known; try `{command(f'minimize {bug.id}', args.dir)}`",
             "hit rate": bug.tries and f"{bug.hits} of {bug.tries} reruns",
             "bisected": bug.bisected and show_bisected(bug.bisected),
-            "related": " ".join(relatives),
+            "related": " ".join(details["related"]),
             "seen": ", ".join(f"{count} x on {device}" for device, count in bug.devices.items() if count),
+            "hosts": " ".join(bug.hosts),
             "when": f"first {ago(bug.first_seen)}, last {ago(bug.last_seen)}",
             "blame": show_blame(bug),
-            "runs": " ".join(recent),
+            "runs": " ".join(details["runs"]),
         }
         print_facts(out, facts)
         out.print()
     if args.json:
-        print_json(details)
+        print_json(run_details(db, run))
     else:
         print_run(out, db, run, args.dir)
     return 0

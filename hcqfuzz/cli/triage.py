@@ -8,9 +8,9 @@ from ..execution.outcome import Outcome
 from ..investigate.excerpt import read_excerpt
 from ..investigate.retriage import retriage
 from ..store.database import Database
+from ..text import count
 from ..triage.rules import triage
 from .output import console, print_facts, print_json, verdict_text
-from .text import count
 
 
 def main(args: Namespace) -> int:

@@ -5,12 +5,13 @@ from argparse import Namespace
 from ..errors import UserError
 from ..investigate.inquiries import inquiry
 from ..investigate.verify import verify
+from ..outputs.records import bug_json
 from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
 from ..store.database import Database
+from ..store.targets import find_bug
 from .context import open_catalog
-from .output import bug_json, print_json, text
+from .output import print_json, text
 from .session import session, toolchain_like
-from .targets import find_bug
 from .view import View
 
 

@@ -9,13 +9,17 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from ..runner import Listener, Runner
+from ..devices.spec import Device
+from ..listeners import Listener
+from ..outputs.records import run_json
+from ..outputs.wording import show_trigger
+from ..runner import Runner
 from ..store.bugs import Bug
 from ..store.runs import Run
+from ..text import count, show_settings
 from ..triage.verdict import BUG_VERDICTS
 from ..units import show_duration
-from .output import console, print_json, run_json, show_trigger, table, text, verdict_text
-from .text import count, show_settings
+from .output import console, print_json, table, text, verdict_text
 
 MOST_LIVE_ROWS = 20
 
@@ -46,6 +50,9 @@ class View(Listener):
 
     def notice(self, message: str) -> None:
         self.out.print(text(message, "yellow"), soft_wrap=True)
+
+    def quarantined(self, device: Device, reason: str) -> None:
+        self.notice(f"{device.id} is quarantined: it {reason}")
 
     def investigated(self, before: Bug, after: Bug) -> None:
         if after.number != before.number:

@@ -1,9 +1,12 @@
 """What a kind of device tells the orchestrator. A new accelerator is one subclass of DeviceSpec."""
 
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+HOST = platform.node()
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Device:
 
     kind: DeviceSpec
     card: Card
+    host: str = HOST
 
     @property
     def id(self) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -9,13 +10,18 @@ from .outcome import Reported
 
 LONGEST_LINE = 1 << 16
 MOST_NOTICES = 20
+FIRST_STEPS, MOST_STEPS = 10, 100  # that are kept for the run's charts; a long run's are thinned out
 CACHE_RESULTS = ("hits", "misses", "audited", "stale")
+
+
+def finite(number: str | float) -> float | None:
+    return float(number) if math.isfinite(float(number)) else None
 
 
 class EventReader:
     def __init__(self) -> None:
         self.reported = Reported()
-        self.count = 0
+        self.count, self.step_stride = 0, 1
         self.doing = "starting"
         self.partial_line = b""
         self.compiling: set[int] = set()  # processes whose compiler has a large kernel
@@ -29,7 +35,7 @@ class EventReader:
         self.partial_line = rest[:LONGEST_LINE]
         for line in lines:
             # Any command may write here, and one that is crashing may write anything.
-            with suppress(ValueError, LookupError, TypeError, RecursionError):
+            with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
                 self.handle(json.loads(line))
                 self.count += 1
 
@@ -49,6 +55,13 @@ class EventReader:
                 reported.replayed += 1
             case "step":
                 self.doing = f"step {event['step']} of {event['steps']}, loss {event['loss']}"
+                if (step := int(event["step"])) % self.step_stride == 0 or step <= FIRST_STEPS:
+                    reported.steps.append([step, finite(event["loss"]), finite(event.get("seconds", 0))])
+                if len(reported.steps) > MOST_STEPS:
+                    self.step_stride *= 2
+                    del reported.steps[FIRST_STEPS + 1 :: 2]
+            case "reference" if len(reported.reference) < MOST_STEPS:
+                reported.reference.append([int(event["step"]), finite(event["loss"])])
             case "search":
                 self.searching, self.candidates = {"kernel": event["kernel"], "name": event["name"]}, {}
                 self.doing = f"trying variants of {event['name']}"

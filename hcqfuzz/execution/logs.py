@@ -34,4 +34,5 @@ class CappedLog:
 
 
 def read_log(path: Path) -> str:
-    return path.read_text(errors="replace") if path.exists() else ""
+    """Not through a link, which the run could have left to any file."""
+    return path.read_text(errors="replace") if path.is_file() and not path.is_symlink() else ""

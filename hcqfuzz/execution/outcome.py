@@ -20,6 +20,8 @@ class Reported:
     closest: dict[str, Any] = field(default_factory=dict)  # the comparisons nearest to their tolerance
     digest: str | None = None  # of the final weights
     repeatable: bool = False
+    steps: list[list[float | None]] = field(default_factory=list)  # step, loss, seconds
+    reference: list[list[float | None]] = field(default_factory=list)  # step, and the loss that it should have had
     kernels: int = 0
     kernels_digest: str = ""
     choices: dict[str, list[Any]] = field(default_factory=dict)  # BEAM's optimisations, by kernel

@@ -38,8 +38,8 @@ class Health:
             raise Unavailable
         if run.verdict != "pass":
             reason = f"failed its known-answer test in {run.id}: {run.title}"
-            hold(self.runner.db, device, "quarantined", reason)
-            self.runner.listener.notice(f"{device.id} is quarantined: it {reason}")
+            if hold(self.runner.db, device, "quarantined", reason):
+                self.runner.listener.quarantined(device, reason)
         return run.verdict == "pass"
 
     def broken(self, devices: Sequence[Device]) -> list[Device]:

@@ -16,6 +16,7 @@ from ..paths import PACKAGE, SHIPPED, TRAINER
 from ..planning.plan import SECRET_NAME
 from ..store.bugs import Bug
 from ..store.runs import Run
+from ..text import printable
 from ..triage.text import clean_lines
 from .attempts import plan_to_repeat
 
@@ -44,7 +45,8 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
         needs = "In the folder attached to this report, with `pip install tinygrad numpy autograd ziglang`:"
         how = [needs if TRAINER in run.plan.cmd else "Run this:", block(line, "sh")]
     home = '"$REPORT"' if script or TRAINER in run.plan.cmd else shlex.quote(workdir_of(run.plan, toolchain))
-    (folder / "repro.sh").write_text(f'#!/bin/sh\nREPORT=$(cd "$(dirname "$0")" && pwd)\ncd {home} && {{ {line}; }}\n')
+    script = f'#!/bin/sh\nREPORT=$(cd "$(dirname "$0")" && pwd)\ncd {home} && {{ {line}; }}\n'
+    (folder / "repro.sh").write_text(script, errors="surrogateescape")
     (folder / "repro.sh").chmod(0o755)
 
     secrets = [v for n, v in [*os.environ.items(), *run.plan.env.items()] if SECRET_NAME.search(n) and len(v) > 3]
@@ -121,11 +123,9 @@ def evidence(run: Run) -> str:
 def telling_lines(log: str, count: int) -> list[str]:
     """The end of a log, or the start of its last stack dump, which has the innermost frames first."""
     start = max(log.rfind("Fatal Python error"), log.rfind("Current thread") if log.startswith("\nProcess ") else -1)
-    return clean_lines(log[start:])[:count] if start >= 0 else clean_lines(log[-200 * count :])[-count:]
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() or c in "\n\t" else "?" for c in text)
+    if start >= 0:
+        return clean_lines(log[start:])[:count]
+    return [line for line in clean_lines(log[-400 * count :]) if line.strip(" ^~")][-count:]
 
 
 def fence(text: str, least: int) -> str:
@@ -134,8 +134,9 @@ def fence(text: str, least: int) -> str:
 
 
 def code(text: str) -> str:
-    return f"{fence(text, 1)} {' '.join(printable(text).split())} {fence(text, 1)}"
+    return f"{fence(text, 1)} {printable(' '.join(text.split()))} {fence(text, 1)}"
 
 
 def block(text: str, language: str) -> str:
-    return f"{fence(text, 3)}{language}\n{printable(text).rstrip()}\n{fence(text, 3)}"
+    lines = "\n".join(printable(line.expandtabs()) for line in text.rstrip().split("\n"))
+    return f"{fence(text, 3)}{language}\n{lines}\n{fence(text, 3)}"

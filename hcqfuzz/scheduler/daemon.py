@@ -98,7 +98,7 @@ class Daemon:
     def keep_house(self) -> None:
         runner, budget = self.runner, self.campaign.disk_budget
         with suppress(sqlite3.OperationalError):  # on a full disk; the workers say so
-            heartbeat(runner.db, runner.daemon, runner.paused)
+            heartbeat(runner.db, runner.daemon, runner.paused, runner.live())
             if not fit_budget(runner.db, budget):
                 runner.notice_once(
                     f"each bug's first and fastest run alone exceed the disk budget of {show_size(budget)}"

@@ -1,6 +1,7 @@
 """Bugs: a grouping of failed runs that can be revised, under ids that stay valid."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from .database import Database
 from .runs import Run, get_run, select_runs
 
 COPIED = ("signature", "verdict", "title", "state", "reason", "blame", "suspect", "hits", "tries", "example")
+NEW_SECONDS = 24 * 3600
 LIVE_STATES = ("open", "regressed")
 
 
@@ -40,6 +42,10 @@ class Bug:
     @property
     def id(self) -> str:
         return f"b{self.number}"
+
+    @property
+    def is_new(self) -> bool:
+        return self.state == "regressed" or (self.state == "open" and time.time() - self.first_seen < NEW_SECONDS)
 
 
 def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
@@ -71,6 +77,11 @@ def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
             )
         )
     return sorted(bugs, key=lambda bug: (bug.state not in LIVE_STATES, BUG_VERDICTS.index(bug.verdict), bug.number))
+
+
+def newest_first(bugs: Sequence[Bug]) -> list[Bug]:
+    """The new ones, then the others, each in the order that they had."""
+    return sorted(bugs, key=lambda bug: not bug.is_new)
 
 
 def get_bug(db: Database, number: int) -> Bug:

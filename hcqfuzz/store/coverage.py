@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..text import printable
 from .database import Database
 from .kernels import count_kernels
 
@@ -22,6 +23,7 @@ def fuzz_runs(db: Database) -> int:
 
 
 def choice_id(db: Database, name: str, value: str) -> int | None:
+    name, value = printable(name[:LONGEST_VALUE]), printable(value[:LONGEST_VALUE])
     known = dict(map(tuple, db.execute("SELECT value, id FROM choices WHERE name = ?", name)))
     value = value if value in known or len(known) < MOST_VALUES else OTHER_VALUES
     if value in known:
@@ -31,20 +33,16 @@ def choice_id(db: Database, name: str, value: str) -> int | None:
     return int(db.value("INSERT INTO choices (name, value) VALUES (?, ?) RETURNING id", name, value))
 
 
-def label(text: str) -> str:
-    return text[:LONGEST_VALUE].encode(errors="backslashreplace").decode()
-
-
 def offer_values(db: Database, values: Mapping[str, Sequence[str]]) -> None:
     """Those that a spec can draw, so that the untried ones are known too."""
     with db.transaction():
         for name, own in values.items():
             for value in own if len(own) <= MOST_VALUES else ():
-                choice_id(db, label(name), label(value))
+                choice_id(db, name, value)
 
 
 def add_coverage(db: Database, changed: Mapping[str, str], failed: bool) -> None:
-    ids = sorted(filter(None, (choice_id(db, label(name), label(value)) for name, value in changed.items())))
+    ids = sorted(filter(None, (choice_id(db, name, value) for name, value in changed.items())))
     count = "UPDATE choices SET runs = runs + 1, failures = failures + ? WHERE id IN (SELECT value FROM json_each(?))"
     db.execute(count, failed, json.dumps(ids))
     ordinal = fuzz_runs(db)

@@ -1,11 +1,12 @@
 """Who is running plans in this folder, and tidying up after those that died."""
 
+import json
 import os
 import platform
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -61,8 +62,9 @@ def registered(db: Database, command: str) -> Iterator[int]:
         lock.release()
 
 
-def heartbeat(db: Database, daemon: int, note: str) -> None:
-    db.execute("UPDATE daemons SET seen = ?, note = ? WHERE id = ?", time.time(), note, daemon)
+def heartbeat(db: Database, daemon: int, note: str, live: Mapping[str, object]) -> None:
+    beat = "UPDATE daemons SET seen = ?, note = ?, live = ? WHERE id = ?"
+    db.execute(beat, time.time(), note, json.dumps(live), daemon)
 
 
 def recover(db: Database) -> None:

@@ -52,6 +52,8 @@ class Database:
             )
 
     def execute(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        # SQLite takes only valid UTF-8, and a run can put anything into its title.
+        values = tuple(v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values)
         with self.lock:
             return self.connection.execute(statement, values).fetchall()
 

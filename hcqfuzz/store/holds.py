@@ -17,12 +17,15 @@ def holds(db: Database) -> dict[str, sqlite3.Row]:
     return {row["card"]: row for row in db.execute("SELECT * FROM holds WHERE host = ? ORDER BY state DESC", HOST)}
 
 
-def hold(db: Database, device: Device, state: str, reason: str) -> None:
+def hold(db: Database, device: Device, state: str, reason: str) -> bool:
+    """False if it was held so already."""
     now = time.time()
-    db.execute(
-        "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET reason = excluded.reason",
+    since: float = db.value(
+        "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET reason = excluded.reason RETURNING since",
         *(HOST, device.key, state, reason, now, now + FIRST_RETEST_SECONDS if state == "quarantined" else None),
     )
+    return since == now
 
 
 def release(db: Database, device: Device, *states: str) -> bool:

@@ -48,6 +48,8 @@ def finish_run(
         )
         is_new = file_run(db, number, found)
         run = get_run(db, number)
+        if is_new and db.value("SELECT state FROM bugs WHERE id = ?", run.bug) == "regressed":
+            db.execute("UPDATE runs SET facts = json_set(facts, '$.regressed', 1) WHERE id = ?", number)
         if run.purpose == "fuzz" and (found.is_bug or found.verdict == "pass"):
             add_coverage(db, run.plan.changed, found.is_bug)
         for result, count in reported.cache.items():

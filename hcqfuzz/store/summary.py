@@ -1,5 +1,6 @@
 """The counts behind `status` and `devices`."""
 
+import json
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -10,6 +11,8 @@ from .coverage import coverage
 from .daemons import is_alive, open_daemons
 from .database import Database
 from .runs import select_runs
+
+QUIET_SECONDS = 60  # twelve missed heartbeats
 
 
 def card_rates(db: Database) -> dict[tuple[str, str], dict[str, Any]]:
@@ -22,9 +25,13 @@ def card_rates(db: Database) -> dict[tuple[str, str], dict[str, Any]]:
                 runs[row["host"], device] += row["runs"]
                 failures[row["host"], device] += row["runs"] * (row["verdict"] != "pass")
     rates = {card: failures[card] / runs[card] for card in sorted(runs)}
+    by_kind: dict[str, list[float]] = defaultdict(list)
+    for (_, device), rate in sorted(rates.items(), key=lambda item: item[1]):
+        by_kind[device.partition(":")[0]].append(rate)
     cards = {}
     for card, rate in rates.items():
-        peers = [r for other, r in rates.items() if other != card and other[1].split(":")[0] == card[1].split(":")[0]]
+        peers = by_kind[card[1].partition(":")[0]].copy()
+        peers.remove(rate)
         cards[card] = {"runs": runs[card], "failures": failures[card], "failure_rate": rate}
         cards[card]["peer_failure_rate"] = statistics.median(peers) if peers else None  # type: ignore[assignment]
     return cards
@@ -46,14 +53,16 @@ def status(db: Database) -> dict[str, Any]:
         verdicts[row["verdict"]] += row["runs"]
         failures = row["runs"] * (row["verdict"] in BUG_VERDICTS)
         specs[row["spec"]].update(runs=row["runs"], failures=failures, seconds=round(row["seconds"]))
+    rows = open_daemons(db)
     daemons = [
         {name: row[name] for name in ("id", "command", "host", "pid", "started", "seen", "note")}
-        | {"alive": is_alive(db, row)}
-        for row in open_daemons(db)
+        | {"alive": is_alive(db, row), "quiet": row["command"] == "run" and time.time() - row["seen"] > QUIET_SECONDS}
+        for row in rows
     ]
+    doing = {run: text for row in rows for run, text in json.loads(row["live"]).get("doing", {}).items()}
     running = [
         {"id": run.id, "spec": run.plan.spec, "seed": run.plan.seed, "devices": run.devices, "purpose": run.purpose}
-        | {"seconds": round(time.time() - run.started, 1)}
+        | {"host": run.host, "seconds": round(time.time() - run.started, 1), "doing": doing.get(run.id, "")}
         for daemon in daemons
         if daemon["alive"]
         for run in select_runs(db, "verdict IS NULL AND daemon = ?", daemon["id"])
@@ -61,6 +70,7 @@ def status(db: Database) -> dict[str, Any]:
     return {
         "runs": verdicts.total(),
         "bugs": db.value("SELECT count(*) FROM bugs WHERE EXISTS (SELECT 1 FROM runs WHERE bug = bugs.id)"),
+        "last_run": db.value("SELECT started FROM runs ORDER BY id DESC LIMIT 1"),
         "verdicts": dict(verdicts.most_common()),
         "specs": {
             spec: {name: tally[name] for name in ("runs", "failures", "seconds")} for spec, tally in specs.items()
@@ -73,3 +83,27 @@ def status(db: Database) -> dict[str, Any]:
         "coverage": coverage(db),
         "cache": dict(map(tuple, db.execute("SELECT * FROM cache_results"))),
     }
+
+
+def cards(db: Database, state: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every card that has had a run or a daemon, with all that is known of it. `state` is `status`'s."""
+    found = {(card["host"], card["id"]): dict(card) for card in state["devices"]}
+    living = {daemon["id"] for daemon in state["daemons"] if daemon["alive"] and not daemon["quiet"]}
+    latest = db.execute("SELECT id, live FROM daemons WHERE command = 'run' ORDER BY id DESC LIMIT 20")
+    for daemon, live in sorted(latest, key=lambda row: (row["id"] in living, row["id"])):
+        for card in json.loads(live).get("cards", []):
+            # A reading is news only while its daemon keeps taking them.
+            known = (
+                card | {"state": "idle"} if daemon in living else {k: card[k] for k in ("host", "id", "key", "name")}
+            )
+            found.setdefault((card["host"], card["id"]), {}).update(known)
+    for run in state["running"]:
+        for device in run["devices"]:
+            card = found.setdefault((run["host"], device), {"host": run["host"], "id": device})
+            card.update(state="busy", running=[*card.get("running", []), run])
+    held = {(hold["host"], hold["card"]): hold for hold in state["holds"]}
+    for card in found.values():
+        card.setdefault("state", "unused")
+        if hold := held.get((card["host"], card.get("key"))):
+            card.update(state=hold["state"], reason=hold["reason"])
+    return sorted(found.values(), key=lambda card: (card["host"], len(card["id"]), card["id"]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config import Config
 from ..data import Array, Batch
-from ..report import Failure
+from ..report import Failure, emit
 from ..results import Copies, EvalResult, State, StepResult
 from ..weights import weight_shapes
 from .judge import Closest, Expected, Judge, rms
@@ -88,6 +88,7 @@ class Checker:
             if not math.isfinite(result.norm) or expected is None:
                 self.oracle.recorded.clear()  # one skipped a batch, so the two have parted ways
         if expected is not None:
+            emit("reference", step=step, loss=f"{float(expected.loss.value):.6g}")
             judge.close("forward", "loss", "loss", result.loss, expected.loss)
         self.check_gradients_and_update(judge, before, result, expected if math.isfinite(result.norm) else None)
 

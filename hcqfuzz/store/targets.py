@@ -1,9 +1,9 @@
 """Finds what a run id, a bug id or a seed stands for."""
 
 from ..errors import UserError
-from ..store.bugs import Bug, example_run, get_bug
-from ..store.database import Database
-from ..store.runs import Run, get_run, parse_id, run_with_seed
+from .bugs import Bug, example_run, get_bug
+from .database import Database
+from .runs import Run, get_run, parse_id, run_with_seed
 
 
 def find_run(db: Database, target: str) -> Run:

@@ -1,4 +1,4 @@
-"""Makes text from runs safe for a terminal."""
+"""Makes text from runs safe to show."""
 
 import shlex
 from collections.abc import Mapping

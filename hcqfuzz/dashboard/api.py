@@ -1,0 +1,116 @@
+"""For other programs: JSON, Prometheus metrics, and files to download."""
+
+import io
+import json
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from ..investigate.report import write_report
+from ..outputs.records import bug_details, bug_json, run_details, run_json
+from ..store.bugs import example_run, list_bugs
+from ..store.database import Database
+from ..store.runs import toolchain_of
+from ..store.summary import cards, status
+from ..store.targets import find_bug, find_run
+from ..text import printable
+from .logs import files_of
+from .query import MOST_PER_PAGE, Params, chosen_bugs, chosen_runs, page_of
+
+
+def as_json(value: Any, status_code: int = 200) -> Response:
+    return Response(json.dumps(value), status_code, media_type="application/json")  # ASCII, whatever a run printed
+
+
+def download(content: bytes, name: str, media_type: str) -> Response:
+    return Response(content, headers={"Content-Disposition": f'attachment; filename="{name}"'}, media_type=media_type)
+
+
+def report(db: Database, params: Params, target: str, form: str) -> Response:
+    bug = find_bug(db, target)
+    run, archive = example_run(db, bug), io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, bug.id)
+        markdown, _ = write_report(
+            folder, bug, run if files_of(run) else replace(run, folder=None), toolchain_of(db, run)
+        )
+        if form == "md":
+            return download(markdown.encode(), f"{bug.id}.md", "text/markdown")
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as files:
+            for file in sorted(folder.rglob("*")):
+                files.write(file, file.relative_to(scratch))
+    return download(archive.getvalue(), f"{bug.id}.zip", "application/zip")
+
+
+def log_file(db: Database, params: Params, target: str, name: str) -> Response:
+    run = find_run(db, target)
+    if name not in (files := files_of(run)):
+        raise HTTPException(404, f"{run.id} has no such file")
+    return download(files[name].read_bytes(), f"{run.id}-{name}", "text/plain")
+
+
+@dataclass(frozen=True)
+class Metrics:
+    db: Database
+
+    def collect(self) -> Iterator[Metric]:
+        def family(kind: Any, name: str, about: str, labels: list[str], rows: Any) -> Any:
+            metric = kind(f"hcqfuzz_{name}", about, labels=labels)
+            for *texts, value in rows:
+                if value is not None:
+                    metric.add_metric([printable(text) for text in texts], value)
+            return metric
+
+        db, state, counter, gauge = self.db, status(self.db), CounterMetricFamily, GaugeMetricFamily
+        for name, column, about in (("runs", "runs", "Fuzzing runs"), ("run_seconds", "seconds", "Their time")):
+            rows = db.execute(f"SELECT host, spec, verdict, total({column}) FROM tallies GROUP BY 1, 2, 3")
+            yield family(counter, name, about, ["host", "spec", "verdict"], rows)
+        bugs = Counter((bug.state, bug.verdict) for bug in list_bugs(db))
+        yield family(gauge, "bugs", "Distinct bugs", ["state", "verdict"], [(*key, n) for key, n in bugs.items()])
+        fuzzing = sum(d["command"] == "run" and d["alive"] and not d["quiet"] for d in state["daemons"])
+        for name, about, value in (
+            ("daemons", "Daemons that are fuzzing and were heard within a minute", fuzzing),
+            ("last_run_timestamp_seconds", "When the last run began", state["last_run"]),
+            ("running", "Runs under way", len(state["running"])),
+            ("pairs", "Pairs of unusual values that were tried", state["coverage"]["pairs"]),
+            ("kernels", "Distinct kernels that were checked", state["coverage"]["kernels"]),
+        ):
+            yield family(gauge, name, about, [], [(value,)])
+        yield family(counter, "cache_lookups", "Look-ups in the kernel cache", ["result"], state["cache"].items())
+        known = [card | {"quarantined": card["state"] == "quarantined"} for card in cards(db, state)]
+        for name, field, about in (
+            ("quarantined", "quarantined", "1 while it is quarantined"),
+            ("failure_ratio", "failure_rate", "Share of its runs that found a bug"),
+            ("temperature_celsius", "temperature", "Its temperature"),
+            ("memory_bytes", "memory", "Its memory in use"),
+        ):
+            readings = [(card["host"], card["id"], card.get(field)) for card in known]
+            yield family(gauge, f"device_{name}", about, ["host", "device"], readings)
+
+
+ENDPOINTS: dict[str, Any] = {
+    "/api/status": lambda db, params: as_json(status(db)),
+    "/api/devices": lambda db, params: as_json(cards(db, status(db))),
+    "/api/coverage": lambda db, params: as_json(
+        [dict(row) for row in db.execute("SELECT name, value, runs, failures FROM choices ORDER BY 1, 2")]
+    ),
+    "/api/bugs": lambda db, params: as_json(
+        [bug_json(bug) for bug in page_of(params, MOST_PER_PAGE, chosen_bugs(params, list_bugs(db))).items]
+    ),
+    "/api/bugs/{target}": lambda db, params, target: as_json(bug_details(db, find_bug(db, target))),
+    "/api/runs": lambda db, params: as_json([run_json(run) for run in chosen_runs(params, db, 100).items]),
+    "/api/runs/{target}": lambda db, params, target: as_json(run_details(db, find_run(db, target))),
+    "/metrics": lambda db, params: Response(generate_latest(Metrics(db)), media_type=CONTENT_TYPE_LATEST),
+    "/bugs/{target}/report.md": lambda db, params, target: report(db, params, target, "md"),
+    "/bugs/{target}/report.zip": lambda db, params, target: report(db, params, target, "zip"),
+    "/runs/{target}/files/{name}": log_file,
+}

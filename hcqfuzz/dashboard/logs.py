@@ -1,0 +1,60 @@
+"""A window onto one of a run's logs, opened where it failed."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ..execution.logs import read_log
+from ..execution.outcome import LOG_FILES
+from ..store.runs import Run
+from .query import Params, whole
+
+NAMES = (*(LOG_FILES[name] for name in ("stderr", "stdout", "stacks", "kernel_log")), "events.jsonl")
+NAMES += ("kernel.py", "kernel-source.txt", "repro.sh")
+# The innermost frame comes first in these dumps; in a traceback it comes last.
+DUMP_STARTS = ("Fatal Python error", "Current thread")
+WINDOW = 300
+LONGEST_LINE = 1000
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    lines: list[tuple[int, str]]
+    at: int
+    total: int
+
+
+def files_of(run: Run) -> dict[str, Path]:
+    files = {name: run.folder / name for name in NAMES} if run.folder and not run.folder.is_symlink() else {}
+    return {
+        name: file for name, file in files.items() if file.is_file() and not file.is_symlink() and file.stat().st_size
+    }
+
+
+def failure_line(log: str) -> int:
+    start = max(map(log.rfind, DUMP_STARTS))
+    if start < 0 and (start := log.rfind("Traceback (most recent call last)")) >= 0:
+        indented = log[start:].split("\n", 2000)[1:]
+        return log.count("\n", 0, start) + 2 + next((n for n, line in enumerate(indented) if line[:1] != " "), 0)
+    return log.count("\n", 0, start if start >= 0 else len(log)) + 1
+
+
+def open_window(run: Run, params: Params) -> Window | None:
+    if not (files := files_of(run)):
+        return None
+    stuck = run.verdict in ("hang", "timeout", "out-of-memory")
+    name = next(name for name in (params.get("log"), LOG_FILES["stacks"] * stuck, *files) if name in files)
+    assert name
+    log = read_log(files[name]).rstrip("\n")
+    lines = log.split("\n")
+    if wanted := params.get("q", "").lower():
+        found = ((n, line, line.lower().find(wanted)) for n, line in enumerate(lines, 1) if wanted in line.lower())
+        shown = [(n, line[max(0, at - LONGEST_LINE // 2) :]) for n, line, at in islice(found, WINDOW)]
+        at = 0
+    else:
+        at = min(len(lines), whole(params, "line", failure_line(log) if name.endswith((".log", "stacks.txt")) else 1))
+        first = max(0, min(at - WINDOW // 2, len(lines) - WINDOW))
+        shown = list(enumerate(lines[first : first + WINDOW], first + 1))
+    cut = [(n, line[:LONGEST_LINE].expandtabs() + " …" * (len(line) > LONGEST_LINE)) for n, line in shown]
+    return Window(name, cut, at, len(lines))

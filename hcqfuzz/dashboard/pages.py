@@ -1,0 +1,114 @@
+"""What each page shows. Each function gives the values for the template of its name."""
+
+import bisect
+import itertools
+import time
+from collections import Counter, defaultdict
+from typing import Any
+
+from ..investigate.report import evidence
+from ..outputs.records import bug_details
+from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
+from ..store.database import Database
+from ..store.listing import over_represented, recent_sightings, runs_over_time
+from ..store.runs import toolchain_of
+from ..store.summary import cards
+from ..store.targets import find_bug, find_run
+from . import charts
+from .logs import failure_line, files_of, open_window
+from .query import Params, chosen_bugs, chosen_runs, one_of, page_of
+
+Values = dict[str, Any]
+BARS = 48
+MOST_POINTS = 100
+HEAT_MAP_BUGS = 20
+CHOICE_ORDERS = {
+    "setting": lambda row: (row["name"], len(row["value"]), row["value"]),
+    "failing": lambda row: -row["failures"] / (row["runs"] + 2),  # so that one failure in one run does not lead
+    "runs": lambda row: -row["runs"],
+}
+
+
+def overview(db: Database, params: Params, state: Values) -> Values:
+    bugs, timeline = list_bugs(db), runs_over_time(db, BARS)
+    values: Values = {"page": page_of(params, 20, chosen_bugs(params, bugs)), "bugs": bugs}
+    values["live_bugs"] = [bug for bug in bugs if bug.state in LIVE_STATES]
+    values["bug_devices"] = sorted({device for bug in bugs for device in bug.devices})
+    if timeline:
+        moments, others, failures = zip(*timeline, strict=True)
+        values["runs_chart"] = charts.bars("Runs and failures over time", moments, [others, failures])
+        found, start, now = sorted(bug.first_seen for bug in bugs), moments[0], time.time() // 60 * 60 + 60
+        times = (start + (now - start) * place / MOST_POINTS for place in range(MOST_POINTS + 1))
+        total = {"line": [(moment, bisect.bisect(found, moment)) for moment in times]}
+        values["bugs_chart"] = charts.lines("Distinct bugs over time", total, over_time=True, order_min=0)
+    return values
+
+
+def runs(db: Database, params: Params, state: Values) -> Values:
+    return {"page": chosen_runs(params, db, 50)}
+
+
+def devices(db: Database, params: Params, state: Values) -> Values:
+    known = [card for card in cards(db, state) if params.get("host") in (None, "", card["host"])]
+    page = page_of(params, HEAT_MAP_BUGS, chosen_bugs(params, list_bugs(db)))
+    heat = Counter[tuple[int, str, str]]()
+    shown = ", ".join(str(bug.number) for bug in page.items)
+    for bug, host, held, runs in db.execute(
+        f"SELECT bug, host, devices, fuzzing FROM sightings WHERE bug IN ({shown})"
+    ):
+        for device in held.split():
+            heat[bug, host, device] += runs
+    rows = [(bug, [heat[bug.number, card["host"], card["id"]] for card in known]) for bug in page.items]
+    hosts = [(host, list(own)) for host, own in itertools.groupby(known, lambda card: card["host"])]
+    return {"hosts": hosts, "cards": known, "page": page, "heat": rows}
+
+
+def bug(db: Database, params: Params, state: Values, target: str) -> Values:
+    bug = find_bug(db, target)
+    run, sightings = example_run(db, bug), recent_sightings(db, bug.number)
+    text = evidence(run) if files_of(run) else run.detail or run.title
+    values: Values = {"bug": bug, "run": run, "evidence": text.split("\n"), "failure_line": failure_line(text)}
+    values["related"] = [get_bug(db, int(name[1:])) for name in bug_details(db, bug)["related"]]
+    values["settings"] = over_represented(db, [changed for _, changed in sightings])[:8]
+    values |= {"page": chosen_runs(params, db, 10, bug=bug.number), "sightings": len(sightings)}
+    if len(sightings) > 1:
+        start = min(started for started, _ in sightings)
+        width = max(60, (time.time() - start) // (60 * BARS) * 60 + 60)
+        counts = Counter(int((started - start) // width) for started, _ in sightings)
+        places = range(int(max(0, time.time() - start) // width) + 1)
+        moments, hits = [start + place * width for place in places], [counts[place] for place in places]
+        values["chart"] = charts.bars("Sightings over time", moments, [[0] * len(hits), hits])
+    return values
+
+
+def run(db: Database, params: Params, state: Values, target: str) -> Values:
+    run = find_run(db, target)
+    values: Values = {"run": run, "toolchain": toolchain_of(db, run), "files": files_of(run)}
+    values["log"] = open_window(run, params)
+    values["doing"] = next((other["doing"] for other in state["running"] if other["id"] == run.id), "")
+    steps = run.facts.get("steps", [])
+    if losses := [(step, loss) for step, loss, _ in steps if loss is not None]:
+        values["loss_chart"] = charts.lines("Loss by step", {"line": losses, "dots": run.facts.get("reference", [])})
+    if times := [(step, 1000 * seconds) for step, _, seconds in steps if seconds and seconds > 0]:
+        values["time_chart"] = charts.lines("Milliseconds by step", {"line": times})
+    return values
+
+
+def coverage(db: Database, params: Params, state: Values) -> Values:
+    choices = {row["id"]: dict(row) for row in db.execute("SELECT * FROM choices")}
+    base = next((row for row in choices.values() if f"{row['name']}={row['value']}" == params.get("with")), None)
+    rows = list(choices.values())
+    if base:
+        query = "SELECT one + other - ?1, runs, failures FROM pairs WHERE ?1 IN (one, other)"
+        met = {other: {"runs": runs, "failures": failures} for other, runs, failures in db.execute(query, base["id"])}
+        rows = [row | met.get(row["id"], {"runs": 0, "failures": 0}) for row in rows if row["name"] != base["name"]]
+    rows = [row for row in rows if params.get("q", "").lower() in f"{row['name']}={row['value']}".lower()]
+    rows.sort(key=CHOICE_ORDERS[one_of(params, "sort", CHOICE_ORDERS)])
+    sizes, tried = Counter(row["name"] for row in choices.values()), defaultdict[tuple[str, str], int](int)
+    for one, other in db.execute("SELECT one, other FROM pairs"):
+        tried[choices[one]["name"], choices[other]["name"]] += 1
+    grid = {
+        name: {other: (tried[name, other] + tried[other, name], sizes[name] * sizes[other]) for other in sorted(sizes)}
+        for name in sorted(sizes)
+    }
+    return {"page": page_of(params, 40, rows), "base": base, "grid": grid}

@@ -1,0 +1,75 @@
+"""Filters, sorting and paging, read from a URL. The pages and the API share them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from starlette.exceptions import HTTPException
+
+from ..outputs.wording import show_trigger
+from ..store.bugs import Bug, get_bug, newest_first
+from ..store.database import Database
+from ..store.listing import RUN_FILTERS, RUN_ORDERS, page_of_runs
+from ..store.runs import Run, parse_id
+
+T = TypeVar("T")
+Params = Mapping[str, str]
+MOST_PER_PAGE = 1000
+BUG_ORDERS: dict[str, Callable[[Bug], Any]] = {
+    "new": lambda bug: 0,
+    "runs": lambda bug: -bug.count,
+    "last": lambda bug: -bug.last_seen,
+    "id": lambda bug: bug.number,
+    "verdict": lambda bug: bug.verdict,
+}
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: Sequence[T]
+    number: int
+    has_more: bool
+
+
+def whole(params: Params, name: str, default: int, most: int = 10**9) -> int:
+    text = params.get(name) or str(default)
+    if not (text.isascii() and text.isdecimal() and len(text) < 12 and 1 <= int(text) <= most):
+        raise HTTPException(400, f"{name} must be a whole number from 1 to {most}")
+    return int(text)
+
+
+def one_of(params: Params, name: str, choices: Collection[str]) -> str:
+    """The first is the default."""
+    if (text := params.get(name) or next(iter(choices))) not in choices:
+        raise HTTPException(400, f"{name} must be one of {', '.join(choices)}")
+    return text
+
+
+def paged(params: Params, usual_size: int, fetch: Callable[[int, int], Sequence[T]]) -> Page[T]:
+    """`fetch` gets how many to skip, and how many to give."""
+    number, size = whole(params, "page", 1), whole(params, "size", usual_size, MOST_PER_PAGE)
+    items = fetch((number - 1) * size, size + 1)
+    return Page(items[:size], number, len(items) > size)
+
+
+def page_of(params: Params, usual_size: int, items: Sequence[T]) -> Page[T]:
+    return paged(params, usual_size, lambda skip, size: items[skip : skip + size])
+
+
+def chosen_bugs(params: Params, bugs: Sequence[Bug]) -> list[Bug]:
+    def fits(bug: Bug) -> bool:
+        has = {"verdict": [bug.verdict], "device": bug.devices, "host": bug.hosts}
+        has["state"] = [bug.state, *["new"] * bug.is_new]
+        words = f"{bug.id} {bug.title} {show_trigger(bug)}".lower()
+        filtered = all(params[name] in values for name, values in has.items() if params.get(name))
+        return filtered and all(word in words for word in params.get("q", "").lower().split())
+
+    return sorted(filter(fits, newest_first(bugs)), key=BUG_ORDERS[one_of(params, "sort", BUG_ORDERS)])
+
+
+def chosen_runs(params: Params, db: Database, usual_size: int, **fixed: object) -> Page[Run]:
+    filters: dict[str, object] = {name: params[name] for name in RUN_FILTERS if params.get(name)}
+    if "bug" in filters:
+        filters["bug"] = get_bug(db, parse_id(params["bug"])[1]).number
+    order = one_of(params, "sort", RUN_ORDERS)
+    return paged(params, usual_size, lambda skip, size: page_of_runs(db, filters | fixed, order, skip, size))

@@ -1,0 +1,78 @@
+"""Phrases that the terminal, the dashboard and notifications share."""
+
+import re
+import shlex
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..store.bugs import Bug
+from ..text import count, show_settings
+from ..units import show_duration
+
+
+def ago(moment: float) -> str:
+    return re.sub(r"\.\d", "", show_duration(max(0, round(time.time() - moment)))) + " ago"
+
+
+def command(words: str, folder: Path) -> str:
+    """As the user can type it: `make fuzz` runs us from a virtual environment that is not on the PATH."""
+    found_by_name = shutil.which("hcqfuzz") or Path(sys.argv[0]).name != "hcqfuzz"
+    program = "hcqfuzz" if found_by_name else shlex.quote(sys.argv[0])
+    return f"{program} {words}" + ("" if folder == Path("runs") else f" --dir {shlex.quote(str(folder))}")
+
+
+def show_blame(bug: Bug) -> str:
+    return f"suspect {bug.suspect}" if bug.suspect else bug.blame or ""
+
+
+def show_trigger(bug: Bug) -> str:
+    return "" if bug.trigger is None else show_settings(bug.trigger) or "no unusual setting"
+
+
+def show_bisected(found: Mapping[str, Any]) -> str:
+    others = len(found["candidates"]) - 1
+    unsure = f", or one of the {others} before it that could not be tried" if others else ""
+    commit = f"{found['commit'][:12]} ({found['subject']}){unsure}"
+    return f"{'fixed by' if found['fixed'] else 'came with'} {commit}; confidence {found['confidence']:.1%}"
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def daemon_lines(state: Mapping[str, Any], folder: Path) -> list[tuple[str, bool]]:
+    """For each daemon a sentence, and whether it is a warning."""
+    lines = []
+    for daemon in state["daemons"]:
+        who = f"`{daemon['command']}` on {daemon['host']}, process {daemon['pid']}, started {ago(daemon['started'])}"
+        if not daemon["alive"]:
+            lines.append((f"{who}, DIED {ago(daemon['seen'])}", True))
+        elif daemon["quiet"]:
+            lines.append((f"{who}, has gone quiet: it was last heard {ago(daemon['seen'])}", True))
+        else:
+            lines.append((f"{who}: {daemon['note'] or 'running'}", bool(daemon["note"])))
+    if not any(daemon["command"] == "run" for daemon in state["daemons"]):
+        since = f", and the last run began {ago(state['last_run'])}" if state["last_run"] else ""
+        lines.append((f"No daemon is running{since}. `{command('run', folder)}` starts one.", bool(since)))
+    return lines
+
+
+def progress_lines(state: Mapping[str, Any]) -> list[str]:
+    tried, cache = state["coverage"], Counter(state["cache"])
+    lines = [
+        f"Tried {tried['values']} of {count(tried['values_possible'], 'unusual value')} and {tried['pairs']} of their"
+        f" {tried['pairs_possible']} pairs ({tried['pairs_passed']} in a passing run);"
+        f" checked {count(tried['kernels'], 'distinct kernel')}.",
+        f"Discovery has {'' if tried['levelled_off'] else 'not '}levelled off:"
+        f" {count(tried['runs_since_new_bug'], 'run')} without a new bug,"
+        f" {count(tried['pairs_recent'], 'new pair')} in the last tenth of the runs.",
+    ]
+    if cache:
+        audits = f"{cache['audited'] + cache['stale']} worked out again, of which {cache['stale']} differed"
+        lines.append(f"Cache: {cache['hits']} hits, {cache['misses']} misses; {audits}.")
+    return lines
