@@ -30,6 +30,7 @@ benchmark = Benchmark("campaigns", __doc__, seeds=3, seconds=1200, plans=60, cor
 args, (first, *others) = benchmark.args, HIDDEN_FAULTS.values()
 os.sched_setaffinity(0, {args.core})
 tinygrad = ["--tinygrad", plant(first, benchmark.folder / "planted", *others)]
+SPECS = ["--spec", "TrainBertShort", "TrainBert", "BertBeam", "BertKernels"]
 # tinygrad's own compile cache is shared by all blind runs, of all seeds, which is in their favour.
 BLIND = ["--random-share=1", "--no-cache", "--no-minimize", "--repeat-share=0"]
 BLIND += [f"--set=CACHEDB={benchmark.folder / 'tinygrad-cache.db'}"]
@@ -44,7 +45,7 @@ def shows(run, settings):
 def campaign(name, seed, flags, to_the_end):
     store = benchmark.folder / f"{name}{seed}"
     shutil.rmtree(store, ignore_errors=True)
-    words = ["run", "--json", f"--for={args.seconds}", f"--seed={seed}", "--dir", store, *tinygrad, *flags]
+    words = ["run", "--json", f"--for={args.seconds}", f"--seed={seed}", "--dir", store, *tinygrad, *SPECS, *flags]
     started, found, runs = time.monotonic(), {}, []
     with subprocess.Popen([*HCQFUZZ, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as daemon:
         for run in map(json.loads, daemon.stdout):

@@ -208,6 +208,22 @@ HIDDEN_FAULTS = {
 }
 
 
+def slowed(file: str, function: str, share: float) -> Fault:
+    """Each call burns this share of its own time on top."""
+    code = f"""
+        import time as _time
+        _right = {function}
+        def _slowed(*args, **kwargs):
+          started = _time.perf_counter()
+          result = _right(*args, **kwargs)
+          until = started + (_time.perf_counter() - started) * {1 + share}
+          while _time.perf_counter() < until: pass
+          return result
+        {function} = _slowed
+    """
+    return Fault(file, code)
+
+
 def plant(fault: Fault, folder: Path, *more: Fault) -> Path:
     """Returns a folder for --tinygrad."""
     shutil.copytree(package_folder("tinygrad"), folder / "tinygrad", dirs_exist_ok=True)

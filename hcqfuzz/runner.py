@@ -4,8 +4,8 @@ import json
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -50,14 +50,22 @@ class Runner:
         held = holds(self.db)
         return [device for device in self.devices if device.kind.name() == backend and device.key not in held]
 
-    def lease(self, plan: Plan, avoid: Sequence[str] = ()) -> AbstractContextManager[list[Device]]:
-        return lease(lambda: [d for d in self.usable(plan.backend) if d.id not in avoid], plan.cards, self.stop)
+    @contextmanager
+    def lease(self, plan: Plan, avoid: Sequence[str] = ()) -> Iterator[list[Device]]:
+        def candidates() -> list[Device]:
+            return [device for device in self.usable(plan.backend) if device.id not in avoid]
+
+        cores = sum(device.kind.on_host for device in candidates()) if plan.timed else 0  # together they are one device
+        with lease(candidates, max(plan.cards, cores), self.stop) as held:
+            yield held[: plan.cards]
 
     def run(self, plan: Plan, devices: Sequence[Device], purpose: str, *, cached: bool = False) -> tuple[Run, bool]:
         """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
         toolchain, stamp = self.current_toolchain()
         ids = [device.id for device in devices]
-        launch = bind(plan, devices, toolchain, self.db.folder, cached and self.caches and plan.cached)
+        launch = bind(
+            plan, devices, toolchain, self.db.folder, cached and self.caches and plan.cached and not plan.timed
+        )
         number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
         folder = run_folder(self.db, number)
         self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
@@ -69,7 +77,10 @@ class Runner:
         if source_stamp(toolchain) != stamp:  # it may have run a mix of two versions
             outcome.ending, outcome.problem = "stopped", "tinygrad's source changed during the run"
         found = triage(outcome)
-        cards = {d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver} for d in devices}
+        cards = {
+            d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver, "memory": d.card.memory}
+            for d in devices
+        }
         kernels = supervisor.events.checked_kernels(found.verdict == "pass")
         new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards, kernels), least_free=0)
         for text in outcome.reported.notices:

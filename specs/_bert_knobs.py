@@ -33,6 +33,11 @@ def batches(s: Settings) -> list[int]:
     return scaled([1, 2, 3, 4, 6, 7, 8, 16, 24], *[[each * gpus(s) for each in (1, 3, 4, 7, 11)]] * 2)(s)
 
 
+def plain_heads(s: Settings) -> int:
+    split = s.get("STRATEGY") == "tensor" and several(s)  # only whole heads can go to a device
+    return math.gcd(s.number("BERT_HIDDEN"), scaled(gpus(s) if split else 3, 8, 16)(s))
+
+
 def precision(s: Settings) -> str:
     return s.get("DEFAULT_FLOAT", "FLOAT32").upper()
 
@@ -52,6 +57,10 @@ def beam_stride(s: Settings) -> int | None:
 
 def several(s: Settings) -> bool:
     return gpus(s) > 1
+
+
+def can_shard(s: Settings) -> bool:
+    return several(s) and not s.number("FUSE_OPTIM")
 
 
 def on_host(s: Settings) -> bool:
@@ -80,6 +89,7 @@ KNOBS = [
         weight=5,
         slowdown={"2": 1.3, "3": 1.6, "4": 1.9},
     ),
+    Knob("STRATEGY", None, ["optimizer", "weights", "tensor"], when=can_shard, weight=3, rebuilds=0.7),
     Knob("PARALLEL", scaled(0, 8, 16), [0, 2], slowdown=1.2, rebuilds=0.1),
     Knob("NUM_CPU_THREADS", 1, [2, 3, 4], when=on("CPU"), weight=2),
     Knob("THREADS", None, [0], when=lambda s: s.number("NUM_CPU_THREADS") > 1),
@@ -94,7 +104,7 @@ KNOBS = [
     ),
     Knob(
         "BERT_HEADS",
-        lambda s: math.gcd(s.number("BERT_HIDDEN"), scaled(3, 8, 16)(s)),
+        plain_heads,
         [1, 2, 4, 6, 7, 12],
         rebuilds=0.5,
     ),
@@ -125,6 +135,7 @@ KNOBS = [
     Knob("SUM_DTYPE", lambda s: "HALF" if s.scale == "lab" else None, lambda s: [precision(s)], when=narrow_float),
     Knob("EMULATED_DTYPES", None, lambda s: ["long", precision(s).lower()][: 1 + narrow_float(s)], slowdown=1.8),
     Knob("LOSS_SCALER", None, [128, 32768], when=narrow_float, rebuilds=0),
+    Knob("MIXED_PRECISION", None, [0], when=narrow_float, rebuilds=0.3),
     Knob("DEFAULT_INT", None, ["int64"]),
     Knob("OPTIM_DTYPE", None, ["bfloat16"], rebuilds=0.5),
     Knob("ALLOW_TF32", None, [1], when=lambda s: on("CUDA", "NV")(s) and not narrow_float(s)),
@@ -175,6 +186,8 @@ KNOBS = [
     Knob("LATE_ALLREDUCE", None, [0], when=several, weight=2),
     Knob("ALLREDUCE_CAST", None, [0], when=lambda s: several(s) and narrow_float(s), weight=2, rebuilds=0.4),
     # The training loop
+    Knob("TASK", None, ["classify"], rebuilds=0.4),
+    Knob("RESTART_STEP", None, [2], slowdown=1.1, rebuilds=0.1),  # through a checkpoint
     Knob("DISABLE_DROPOUT", None, [1], slowdown=0.85, rebuilds=0.3),
     Knob("READ_GRADIENTS", None, [1], weight=2, rebuilds=0.3),
     Knob("RESET_STEP", None, [1], when=jitted, rebuilds=0),

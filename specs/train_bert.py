@@ -2,16 +2,45 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from _bert_knobs import KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled
-from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule
+from _bert_knobs import KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled, several
+from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule, Settings
 from hcqfuzz.paths import TRAINER
+from hcqfuzz.planning.plan import MEMORY_LIMITS
 
 MINUTE, HOUR = 60, 3600
 
 
+# The sizes that follow from each of the user's own files.
+SIZES_FROM = {
+    "INIT_CKPT_DIR": ("BERT_LAYERS", "BERT_HIDDEN", "BERT_HEADS", "BERT_INTERMEDIATE", "BERT_VOCAB"),
+    "BASEDIR": ("BERT_VOCAB", "BERT_SEQ_LEN", "BERT_PREDICTIONS"),
+    "PAIRS": ("BERT_VOCAB", "BERT_SEQ_LEN"),
+}
+
+
+def has_other_size(s: Settings) -> bool:
+    return s.get("BERT_SIZE", "").lower() not in ("", scaled("small", "large", "large")(s))
+
+
+def unless_given(knob: Knob) -> Knob:
+    """Leaves a size to the trainer when the user has named a model, or files, that have one."""
+    if not (sources := [source for source, sizes in SIZES_FROM.items() if knob.name in sizes]):
+        return knob
+
+    def is_ours(s: Settings) -> bool:
+        return not any(map(s.get, sources)) and not has_other_size(s)
+
+    return replace(knob, plain=lambda s: knob.plain_value(s) if is_ours(s) else None, when=is_ours)
+
+
 def with_rows(*rows: Knob) -> list[Knob]:
-    return list({knob.name: knob for knob in (*KNOBS, *rows)}.values())
+    return [unless_given(knob) for knob in {knob.name: knob for knob in (*KNOBS, *rows)}.values()]
+
+
+def never(*names: str) -> list[Knob]:
+    return [Knob(name, None) for name in names]
 
 
 class _Bert(KnobSpec):
@@ -30,7 +59,10 @@ class _Bert(KnobSpec):
     def prepare(self, dev: DeviceSpec, seed: int) -> None:
         super().prepare(dev, seed)
         limits = {"small": (15 * MINUTE, 20), "gpu": (HOUR, 5 * MINUTE), "lab": (self.lab_timeout, 20 * MINUTE)}
-        self.timeout, self.stall_seconds = limits[self.request.scale]
+        scale = self.request.scale
+        if scale == "small" and "BERT_VOCAB" not in self.env:  # a real model or real data, which are not small
+            scale, self.memory_limit = "gpu", MEMORY_LIMITS["gpu"]
+        self.timeout, self.stall_seconds = limits[scale]
 
 
 class TrainBert(_Bert):
@@ -50,7 +82,7 @@ class TrainBert(_Bert):
         Knob("BERT_HIDDEN", scaled(36, 512, 1024), scaled([33, 48, 64], [384, 520, 768], [768, 1008]), weight=2),
         Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([4, 5], [16, 33], [77])),
         Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([9, 13, 16, 20], [65, 100], [128, 384, 509]), weight=2),
-        Knob("CONST_LR", None),
+        *never("CONST_LR", "TASK"),
         Knob("JIT", None, [2]),
     )
 
@@ -67,6 +99,34 @@ class TrainBertShort(_Bert):
     knobs = with_rows(
         Knob("JIT", scaled(None, None, 2), scaled([0, 2], [0, 2], [1]), weight=2, slowdown={"0": 1.4}, rebuilds=0),
         Knob("BENCHMARK", scaled(8, 64, 4096)),
+    )
+
+
+class BertFinetune(TrainBert):
+    """Fine-tunes a classifier of sentence pairs until it reaches the target F1."""
+
+    weight = 0.25
+    knobs = with_rows(
+        *TrainBert.knobs,
+        Knob("TASK", "classify"),
+        Knob("TARGET", 0.85),
+        *never("BERT_PREDICTIONS", "LOGMLPERF"),
+    )
+
+
+class BertInfer(_Bert):
+    """Runs inference only, on a fixed number of batches."""
+
+    weight = 0.5
+    usual_seconds = 5
+    lab_timeout = HOUR
+    knobs = with_rows(
+        Knob("TRAIN", 0),
+        Knob("BENCHMARK", scaled(8, 64, 256)),
+        Knob("STRATEGY", None, ["weights", "tensor"], when=several, weight=3, rebuilds=0.7),
+        Knob("EVAL_BS", lambda s: s.number("BS")),
+        *never("LOSS_SCALER", "OPTIM_DTYPE", "FUSE_OPTIM", "CONST_LR", "DISABLE_DROPOUT", "READ_GRADIENTS"),
+        *never("RESET_STEP", "FREE_INTERMEDIATE", "RESTART_STEP"),
     )
 
 
@@ -104,5 +164,5 @@ class BertKernels(_Bert):
         Knob("NOOPT", scaled(1, None, None)),
         Knob("PARALLEL", 0),
         Knob("NUM_CPU_THREADS", lambda s: 1 if on_gpu(s) else 4, [2, 3, 8], when=lambda s: not on_gpu(s)),
-        *(Knob(name, None) for name in ("BEAM", "JITBEAM", "RANDOM_OPTS", "JIT", "RESET_STEP", "FREE_INTERMEDIATE")),
+        *never("BEAM", "JITBEAM", "RANDOM_OPTS", "JIT", "RESET_STEP", "FREE_INTERMEDIATE", "RESTART_STEP"),
     )

@@ -47,7 +47,8 @@ def wait_until(condition, seconds=90):
 class Lab:
     """A scratch folder in which the real command line is run."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, cache):
+        self.cache = cache
         self.folder, self.started = folder, []
         (folder / "tmp").mkdir()
         shell = {k: v for k, v in os.environ.items() if k not in ("SEED", "CC", "RUN_FILES", "SKIP_FILES")}
@@ -85,7 +86,14 @@ class Lab:
         return self.lines("run", f"--runs={runs}", "--no-minimize", "--repeat-share=0", *words, **options)
 
     def train(self, settings="", *words, spec="TrainBertShort"):
+        self.share_cache()
         return self.fuzz("--spec", spec, "--plain", "--seed=1", *pins(f"{QUICK} {settings}"), *words)[0]
+
+    def share_cache(self):
+        """With the other tests, which mostly build the same kernels."""
+        (self.folder / "runs").mkdir(exist_ok=True)
+        if not (self.folder / "runs/cache").exists():
+            (self.folder / "runs/cache").symlink_to(self.cache)
 
     def dashboard(self, *words, **options):
         """Its address."""
@@ -112,8 +120,9 @@ class Lab:
 
 
 @pytest.fixture
-def lab(tmp_path):
-    lab = Lab(tmp_path)
+def lab(tmp_path, tmp_path_factory):
+    (cache := tmp_path_factory.getbasetemp() / "cache").mkdir(exist_ok=True)
+    lab = Lab(tmp_path, cache)
     yield lab
     for process in lab.started:
         process.kill()

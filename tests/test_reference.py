@@ -7,7 +7,7 @@ from bert.check.judge import Expected, Judge
 from bert.check.reference import Reference
 from bert.check.rounding import Exact
 from bert.config import Shape
-from bert.data import CLS, FIRST_WORD, make_batch
+from bert.inputs.generated import CLS, FIRST_WORD, make_batch
 from bert.report import Failure
 from bert.weights import initial_weights
 

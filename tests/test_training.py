@@ -36,6 +36,36 @@ def test_sound_settings_pass_every_check(lab, settings):
     assert run["verdict"] == "pass" and run["checks"]["reference"] == int(run["env"]["BENCHMARK"])
 
 
+@pytest.mark.parametrize(
+    ("spec", "settings", "strategies"),
+    [
+        ("TrainBertShort", "GPUS=2 BENCHMARK=3", ["optimizer", "weights", "tensor"]),
+        ("BertInfer", "GPUS=4", ["weights", "tensor"]),
+    ],
+)
+def test_each_strategy_agrees_with_the_reference_and_takes_less_memory(lab, spec, settings, strategies):
+    wide = "BERT_HIDDEN=96 BERT_INTERMEDIATE=384 BS=4"
+    data, *sharded = (lab.train(f"{settings} {wide} STRATEGY={name}", spec=spec) for name in ["data", *strategies])
+    for run in sharded:
+        assert run["verdict"] == "pass" and run["checks"] == data["checks"] and max(run["checks"].values()) == 3
+        assert run["metrics"]["peak_memory"] < 0.9 * data["metrics"]["peak_memory"]
+
+
+def test_fine_tuning_reaches_its_target_f1(lab):
+    lab.share_cache()
+    (run,) = lab.fuzz("--spec=BertFinetune", "--plain", "--set=NOOPT=1", "--seed=1")
+    assert run["verdict"] == "pass" and run["metrics"]["accuracy"] >= 0.85 and "reference" in run["checks"]
+
+
+@pytest.mark.parametrize("check", ["reference", "twin"])
+def test_inference_is_checked(lab, check):
+    assert lab.train(f"CHECK={check}", spec="BertInfer")["verdict"] == "pass"
+    planted = plant(SILENT_FAULTS["stale-jit-input"], lab.folder / "planted")
+    assert (
+        lab.train(f"CHECK={check}", "--tinygrad", planted, spec="BertInfer")["title"] == "forward: eval loss is wrong"
+    )
+
+
 def test_an_honest_overflow_in_half_lowers_the_loss_scale_and_is_no_bug(lab):
     done = trainer(lab, "NOOPT=1 DISABLE_DROPOUT=1 BENCHMARK=8 MAX_EVAL_STEPS=0 DEFAULT_FLOAT=HALF LOSS_SCALER=1048576")
     assert done.returncode == 0 and 1 <= done.stdout.count("overflowed") < 8, done.stdout + done.stderr
@@ -46,7 +76,7 @@ def test_the_trainer_stands_alone_and_fails_on_a_missed_target(lab):
     assert done.returncode == 1 and "missed its target" in done.stderr and done.stdout.count("step ") == 2
 
 
-@pytest.mark.parametrize("setting", ["BS=0", "DEFAULT_FLOAT=int8", "BERT_HEADS=5", "BASEDIR=/data", "TARGET=nan"])
+@pytest.mark.parametrize("setting", ["BS=0", "DEFAULT_FLOAT=int8", "BERT_HEADS=5", "STRATEGY=all", "TARGET=nan"])
 def test_a_setting_that_the_trainer_cannot_honour_is_a_set_up_error(lab, setting):
     done = trainer(lab, setting)
     assert done.returncode == 2 and setting.partition("=")[0] in done.stderr and "Traceback" not in done.stderr

@@ -1,4 +1,4 @@
-"""Pretrains BERT on tinygrad and checks the arithmetic. Settings come from the environment.
+"""Trains or runs BERT on tinygrad, and checks the arithmetic. Settings come from the environment.
 
 Exits 0 when all went well, 1 on a wrong or non-finite result, and 2 on a bad setting.
 """
@@ -9,7 +9,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from bert.config import read_config
+from bert.inputs.job import read_job
 from bert.report import Failure, emit
 
 
@@ -29,13 +29,13 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     set_safe_defaults()
     try:
-        config = read_config()
-        from bert.loop import record_twin, train  # noqa: PLC0415 - tinygrad reads the environment on import
+        job = read_job()
+        from bert.loop import Loop, record_twin  # noqa: PLC0415 - tinygrad reads the environment on import
 
         if twin_file:
-            record_twin(config, twin_file)
+            record_twin(job, twin_file)
         else:
-            train(config)
+            Loop(job).run()
     except Failure as failure:
         emit("failure", **failure.fields)
         print(failure, file=sys.stderr)

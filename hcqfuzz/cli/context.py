@@ -1,5 +1,6 @@
 """From parsed arguments to the objects that commands work with."""
 
+import os
 import signal
 import threading
 from argparse import Namespace
@@ -25,6 +26,8 @@ def make_request(args: Namespace, kind: DeviceSpec, cards: int) -> Request:
         getattr(args, "plain", False),
         getattr(args, "memory_limit", None),
     )
+    if args.scale == "lab" and os.environ.get("BASEDIR"):  # where tinygrad's own scripts take it from
+        pins.setdefault("BASEDIR", os.environ["BASEDIR"])
     return Request(args.scale or kind.scale, cards, pins, plain, memory_limit)
 
 

@@ -90,6 +90,22 @@ def build_parser() -> Parser:
     sub.add_argument("--watch", action="store_true", help="keep it up to date")
     options(sub)
 
+    sub = command("matrix", "tabulate precision x devices x strategy for this machine, and catch slowdowns")
+    sub.add_argument("--save-baseline", action="store_true", help="store the mean of three runs of each cell")
+    sub.add_argument("--markdown", action="store_true", help="print the table as Markdown")
+    options(sub, *PLANNING[1:], "mode", "precision", "gpus", "strategy", "tolerance", "fail_on", "kernel_log")
+
+    sub = command("prepare", "make a BASEDIR for pretraining from plain text")
+    sub.add_argument("texts", nargs="+", type=path, metavar="FILE", help="UTF-8 text; a blank line ends a document")
+    sub.add_argument("--out", required=True, type=path, metavar="FOLDER", help="a new or empty one")
+    sub.add_argument(
+        "--tokenizer", help="a vocab.txt, its folder, or a Hugging Face name (default: bert-base-uncased's)"
+    )
+    sub.add_argument("--seq-len", metavar="N", default="512", help="tokens in a sample (default: 512)")
+    sub.add_argument("--predictions", metavar="N", help="the most masked words in one (default: 15%% of its length)")
+    sub.add_argument("--seed", metavar="N", default="0", help="of the pairing and masking (default: 0)")
+    options(sub)
+
     options(
         command("dashboard", "serve the web page, its JSON API and Prometheus metrics"), "host", "port", "allow_host"
     )

@@ -56,8 +56,7 @@ def main(args: Namespace) -> int:
         with view.live(runner):
             Daemon(campaign, catalog, runner).run()
     summarise(args, db, view)
-    ignored = {row["id"] for row in db.execute("SELECT id FROM bugs WHERE state = 'ignored'")}
-    return int(bool({"new": view.new_bugs, "any": view.bugs}.get(args.fail_on, set()) - ignored))
+    return view.exit_code(db, args.fail_on)
 
 
 def choose_devices(args: Namespace, catalog: Catalog) -> list[Device]:

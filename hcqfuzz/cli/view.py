@@ -15,6 +15,7 @@ from ..outputs.records import run_json
 from ..outputs.wording import show_trigger
 from ..runner import Runner
 from ..store.bugs import Bug
+from ..store.database import Database
 from ..store.runs import Run
 from ..text import count, show_settings
 from ..triage.verdict import BUG_VERDICTS
@@ -64,6 +65,10 @@ class View(Listener):
         else:
             news = f"needs {show_trigger(after)}; it showed in {after.hits} of {after.tries} reruns"
         self.out.print(text(f"{before.id} {news}", "bold cyan"), soft_wrap=True)
+
+    def exit_code(self, db: Database, fail_on: str) -> int:
+        ignored = {row["id"] for row in db.execute("SELECT id FROM bugs WHERE state = 'ignored'")}
+        return int(bool({"new": self.new_bugs, "any": self.bugs}.get(fail_on, set()) - ignored))
 
     def totals(self) -> str:
         verdicts = ", ".join(f"{number} {verdict}" for verdict, number in Counter(dict(self.verdicts)).most_common())

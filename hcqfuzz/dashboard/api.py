@@ -19,6 +19,7 @@ from ..investigate.report import write_report
 from ..outputs.records import bug_details, bug_json, run_details, run_json
 from ..store.bugs import example_run, list_bugs
 from ..store.database import Database
+from ..store.matrix import latest_cells
 from ..store.runs import toolchain_of
 from ..store.summary import cards, status
 from ..store.targets import find_bug, find_run
@@ -103,6 +104,7 @@ ENDPOINTS: dict[str, Any] = {
     "/api/coverage": lambda db, params: as_json(
         [dict(row) for row in db.execute("SELECT name, value, runs, failures FROM choices ORDER BY 1, 2")]
     ),
+    "/api/matrix": lambda db, params: as_json(latest_cells(db)),
     "/api/bugs": lambda db, params: as_json(
         [bug_json(bug) for bug in page_of(params, MOST_PER_PAGE, chosen_bugs(params, list_bugs(db))).items]
     ),

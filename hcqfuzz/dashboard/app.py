@@ -37,6 +37,7 @@ PAGES: dict[str, Callable[..., pages.Values]] = {
     "/runs": pages.runs,
     "/devices": pages.devices,
     "/coverage": pages.coverage,
+    "/matrix": pages.matrix,
     "/bugs/{target}": pages.bug,
     "/runs/{target}": pages.run,
 }

@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..investigate.report import evidence
+from ..outputs import matrix_table
 from ..outputs.records import bug_details
 from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time
+from ..store.matrix import latest_cells
 from ..store.runs import toolchain_of
 from ..store.summary import cards
 from ..store.targets import find_bug, find_run
@@ -92,6 +94,10 @@ def run(db: Database, params: Params, state: Values, target: str) -> Values:
     if times := [(step, 1000 * seconds) for step, _, seconds in steps if seconds and seconds > 0]:
         values["time_chart"] = charts.lines("Milliseconds by step", {"line": times})
     return values
+
+
+def matrix(db: Database, params: Params, state: Values) -> Values:
+    return {"tables": matrix_table.by_machine(latest_cells(db)), "matrix": matrix_table}
 
 
 def coverage(db: Database, params: Params, state: Values) -> Values:

@@ -76,6 +76,8 @@ class EventReader:
                     reported.checks[str(name)] = reported.checks.get(name, 0) + int(count)
                 self.variants.update(map(str, event.get("kernels", ())))
                 reported.closest |= dict(event.get("closest", {}))
+            case "metrics":
+                reported.metrics = {str(k): None if v is None else finite(v) for k, v in dict(event["metrics"]).items()}
             case "digest":
                 reported.digest, reported.repeatable = str(event["digest"]), bool(event["repeatable"])
             case "failure" if reported.failure is None:

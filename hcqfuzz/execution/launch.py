@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from .toolchain import Toolchain, compiler_settings
 
 # All else in the shell is kept from the run: it could be a secret, or change the result unrecorded.
 SHELL_SETTINGS = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR")
+# For a run that may name a model on Hugging Face.
+HUB_SETTINGS = re.compile(r"HF_\w+|XDG_CACHE_HOME|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_\w+|REQUESTS_CA_BUNDLE", re.IGNORECASE)
 FIXED_SETTINGS = {
     "LANG": "C.UTF-8",
     "PYTHONFAULTHANDLER": "1",
@@ -52,11 +55,12 @@ def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, state: Pat
     env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     if not toolchain.own_tinygrad:
         env["HCQFUZZ_BYTECODE"] = str(state / "bytecode" / toolchain.source_hash)
+    downloads = plan.env.keys() & {"INIT_CKPT_DIR", "PAIRS"}
     program, *arguments = map(expand, plan.cmd)
     return Launch(
         command=[sys.executable if program in ("python", "python3") else program, *arguments],
         env=env,
-        inherited=[*SHELL_SETTINGS, *plan.secrets],
+        inherited=[*SHELL_SETTINGS, *plan.secrets, *(filter(HUB_SETTINGS.fullmatch, os.environ) if downloads else ())],
         workdir=workdir_of(plan, toolchain),
         cache={"HCQFUZZ_CACHE": str(state / CACHE_FILE), "HCQFUZZ_COMPILER": toolchain.compiler} if cached else {},
     )

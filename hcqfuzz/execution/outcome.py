@@ -22,6 +22,7 @@ class Reported:
     repeatable: bool = False
     steps: list[list[float | None]] = field(default_factory=list)  # step, loss, seconds
     reference: list[list[float | None]] = field(default_factory=list)  # step, and the loss that it should have had
+    metrics: dict[str, float | None] = field(default_factory=dict)  # times, rates and sizes, by name
     kernels: int = 0
     kernels_digest: str = ""
     choices: dict[str, list[Any]] = field(default_factory=dict)  # BEAM's optimisations, by kernel
@@ -48,6 +49,7 @@ class Outcome:
     readings: dict[str, dict[str, float]] = field(default_factory=dict)  # the highest of each sensor, by card
     kernel_log_state: str = "unreadable"  # or "read", or "incomplete"
     expected_digest: str | None = None
+    time_limit: dict[str, float] | None = None
     reported: Reported = field(default_factory=Reported)
     stdout: str = ""
     stderr: str = ""

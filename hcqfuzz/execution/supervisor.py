@@ -38,6 +38,7 @@ class Supervisor:
             target=plan.env["DEV"],
             memory_limit=plan.memory_limit,
             expected_digest=plan.expected_digest,
+            time_limit=plan.time_limit,
             cards={d.id: [d.card.pci, *d.card.bridges] if d.card.pci else [] for d in devices},
         )
         self.output_bytes = 0

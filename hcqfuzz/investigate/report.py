@@ -42,7 +42,7 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
         how = ["Save this as `kernel.py` and run it. It needs tinygrad and its compiler.", block(script, "python")]
     else:
         line = trainer_line(folder, run)
-        needs = "In the folder attached to this report, with `pip install tinygrad numpy autograd ziglang`:"
+        needs = "In the folder attached to this report, with `pip install tinygrad numpy autograd safetensors ziglang`:"
         how = [needs if TRAINER in run.plan.cmd else "Run this:", block(line, "sh")]
     home = '"$REPORT"' if script or TRAINER in run.plan.cmd else shlex.quote(workdir_of(run.plan, toolchain))
     script = f'#!/bin/sh\nREPORT=$(cd "$(dirname "$0")" && pwd)\ncd {home} && {{ {line}; }}\n'

@@ -30,6 +30,7 @@ def run_json(run: Run) -> dict[str, Any]:
         **{name: run.facts.get(name) for name in ("digest", "kernels_digest", "failure", "peak_memory")},
         "checks": run.facts.get("checks", {}),
         "cache": run.facts.get("cache", {}),
+        "metrics": run.facts.get("metrics", {}),
         "closest": run.facts.get("closest", {}),
     }
 

@@ -44,6 +44,8 @@ class Plan:
     cached: bool = False
     stripped: bool = False  # of settings that its spec always has, so a new failure may be our doing
     replay: dict[str, Any] | None = None  # what an earlier run's kernel search did
+    timed: bool = False  # it must have its device to itself, and no help from the cache
+    time_limit: dict[str, float] | None = None  # the most seconds that a metric may take before the run is `slow`
     expected_digest: str | None = None  # of the weights, when this run repeats another
 
     def with_settings(self, device: DeviceSpec, pins: Mapping[str, str]) -> "Plan":
@@ -93,7 +95,7 @@ def ask_spec(spec_type: type[TestSpec], device: DeviceSpec, seed: int, request: 
         cmd=words,
         timeout=timeout * device.slowdown,
         stall_seconds=spec.stall_seconds and spec.stall_seconds * device.slowdown,
-        memory_limit=request.memory_limit or MEMORY_LIMITS[request.scale],
+        memory_limit=request.memory_limit or spec.memory_limit or MEMORY_LIMITS[request.scale],
         scale=request.scale,
         cards_offered=request.cards,
         spec_file=spec_type.file,

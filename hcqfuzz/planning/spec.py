@@ -14,6 +14,7 @@ class TestSpec:
 
     weight: float = 1.0  # share of device time
     stall_seconds: float | None = None  # no progress for this long is a hang
+    memory_limit: int | None = None  # bytes, where the scale's would not do
     cached = False  # its runs may share schedules and kernels; not if its command patches tinygrad
     usual_seconds = 0.0  # of a run at small scale, until some have been timed
     in_checkout = False  # run in the folder that --tinygrad names

@@ -12,7 +12,7 @@ from .coverage import fuzz_runs
 from .database import Database
 from .runs import Run, get_run, select_runs
 
-UNFILED_PURPOSES = ("health", "bisect")  # they say nothing about the tinygrad under test
+UNFILED_PURPOSES = ("health", "bisect", "timing")  # they say nothing about the tinygrad under test, or not yet
 
 
 def base_of(plan: Plan) -> str:
@@ -23,7 +23,7 @@ def says_little(signature: str) -> bool:
     """Whether unrelated causes are likely to share this symptom. An error message or an optimisation names its own."""
     if signature.startswith("crash: "):
         return bool(re.search(r"\bSIG[A-Z]+\b| exited with \d+$", signature))
-    return not signature.startswith(("compile-error: ", "optimisation: "))
+    return not signature.startswith(("compile-error: ", "optimisation: ", "slow: "))
 
 
 def explains(bug: sqlite3.Row, plan: Plan) -> bool:
@@ -74,7 +74,7 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
                     number,
                     bug,
                 )
-            if state == "fixed" and run.verdict is None and run.purpose == "fuzz":
+            if state == "fixed" and run.verdict is None and run.purpose in ("fuzz", "matrix"):
                 update_bug(db, bug, state="regressed", reason=f"showed again in {run.id}")
                 is_news = True
         db.execute(

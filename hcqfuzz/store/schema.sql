@@ -133,3 +133,7 @@ CREATE TABLE holds (
 
 -- The smallest hashes of the kernels that have been checked; kernels.py counts them.
 CREATE TABLE kernels (hash INTEGER PRIMARY KEY);
+
+-- The matrix: each cell's latest result, and the times that it is compared with, as JSON.
+CREATE TABLE cells (host TEXT, devices TEXT, cell TEXT, record TEXT NOT NULL, UNIQUE (host, devices, cell));
+CREATE TABLE baselines (host TEXT, devices TEXT, cell TEXT, times TEXT NOT NULL, UNIQUE (host, devices, cell));

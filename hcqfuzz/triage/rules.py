@@ -12,7 +12,7 @@ from .frames import Frame, activity, backend, is_our_fault, site
 from .kernel import Fault, find_faults, oom_victims
 from .text import clean_lines, mask
 from .tracebacks import find_chains
-from .verdict import VERDICTS, Verdict, verdict
+from .verdict import TIMES, VERDICTS, Verdict, verdict
 
 SUMMARY = re.compile(r"={3,} |Process completed with exit code")  # of pytest and of CI
 UNREPEATABLE = "the same run gave other weights the second time"
@@ -176,6 +176,10 @@ class Evidence:
             return None
         if outcome.expected_digest and reported.digest and reported.digest != outcome.expected_digest:
             return verdict("wrong-result", UNREPEATABLE, detail=f"{outcome.expected_digest}, then {reported.digest}")
+        for name, limit in (outcome.time_limit or {}).items():
+            if (seconds := outcome.reported.metrics.get(name) or 0) > limit:
+                detail = f"{seconds:.4g} s, where at most {limit:.4g} s was expected"
+                return verdict("slow", f"{TIMES[name]} on {self.device_kind} is worse than its baseline", detail=detail)
         return verdict("pass", f"checked: {', '.join(reported.checks)}" if reported.checks else "exit 0, not checked")
 
     def fatal_signal(self) -> Verdict | None:

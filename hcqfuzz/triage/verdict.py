@@ -16,6 +16,7 @@ BUG_VERDICTS = (
     "timeout",
 )
 VERDICTS = (*BUG_VERDICTS, "pass", "unsupported", "setup-error", "interrupted")
+TIMES = {"compile_seconds": "compile time", "step_seconds": "step time"}  # the metrics that can be `slow`
 LONGEST_TITLE = 160
 
 

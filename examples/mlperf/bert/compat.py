@@ -1,13 +1,14 @@
 """Everything the trainer needs from tinygrad that is internal or differs between versions."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from tinygrad import Context, Tensor, dtypes, helpers
+from tinygrad import Context, Device, Tensor, dtypes, helpers
 
-from .data import Array
+from .batch import Array
 from .report import Failure
 
 
@@ -34,9 +35,44 @@ def read_copies(tensor: Tensor) -> list[Array]:
             parts.append((np.frombuffer(part.as_memoryview(), np.uint16).astype(np.uint32) << 16).view(np.float32))
         else:
             parts.append(part.numpy())
-    if len(parts) > 1 and tensor.uop.axis is not None:
-        parts = [np.concatenate(parts)]  # only the batch axis is ever sharded
+    if len(parts) > 1 and (axis := tensor.uop.axis) is not None:
+        own_shape = [*shape[:axis], -1, *shape[axis + 1 :]]
+        parts = [np.concatenate([part.reshape(own_shape) for part in parts], axis)]
     return [part.reshape(shape) for part in parts]
+
+
+def gathered(tensor: Tensor) -> Tensor:
+    """A realised tensor, whole on every device. tinygrad's own ways hold it two or three times over."""
+    if (axis := tensor.uop.axis) is None:
+        return tensor
+    devices: Any = tensor.device
+    shards = (Tensor(tensor.uop.src[0].mselect(index).copy_to_device(devices)) for index in range(len(devices)))
+    return Tensor.cat(*shards, dim=axis)
+
+
+def random_state() -> dict[str, Array]:
+    """Each device's key and counter, as two rows."""
+    counters = Tensor._device_rng_counters
+    return {device: np.stack([key.numpy(), counters[device].numpy()]) for device, key in Tensor._device_seeds.items()}
+
+
+def set_random_state(state: dict[str, Array]) -> None:
+    for device, (key, counter) in state.items():
+        Tensor._device_seeds[device] = Tensor(key.copy(), device).realize()
+        Tensor._device_rng_counters[device] = Tensor(counter.copy(), device).realize()
+
+
+def track_peak_memory() -> Callable[[], int | None]:
+    """Returns a function that gives the most bytes of buffers that any one device has held since."""
+    peaks = Counter[str]()
+
+    class Watched(defaultdict[str, int]):
+        def __setitem__(self, device: str, used: int) -> None:
+            super().__setitem__(device, used)
+            peaks[device] = max(peaks[device], used)
+
+    helpers.GlobalCounters.mem_used_per_device = Watched(int)
+    return lambda: max((used for device, used in peaks.items() if device.startswith(Device.DEFAULT)), default=None)
 
 
 def dropout_mask(before: Tensor, after: Tensor) -> Tensor:

@@ -2,13 +2,16 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from .report import BadSetting
 
 FLOAT_NAMES = {"float": "float32", "float32": "float32", "half": "half", "float16": "half", "bfloat16": "bfloat16"}
-# Accepting one of these and training on something else would pass for a run that never happened.
-NOT_IMPLEMENTED = ("BASEDIR", "INIT_CKPT_DIR", "CKPT", "RESUME", "LOGMLPERF")
+STRATEGIES = ("data", "optimizer", "weights", "tensor")
+MLPERF_EVAL_SAMPLES = 150_000  # of training, between two evals
 MAX_SIZE = 1 << 24
 
 
@@ -21,6 +24,11 @@ class Shape:
     vocab: int
     seq_len: int
     predictions: int
+    classifies: bool = False  # sentence pairs, in place of the two pretraining tasks
+
+    @property
+    def pair_head(self) -> str:
+        return "classifier" if self.classifies else "cls.seq_relationship"
 
 
 SIZES = {
@@ -35,12 +43,16 @@ SIZES = {
 class Config:
     shape: Shape
     seed: int
+    trains: bool
     devices: int
+    strategy: str
     batch_size: int
     eval_batch_size: int
     precision: str
     sum_precision: str
     moment_precision: str
+    mixed_precision: bool
+    jit: bool
     tf32: bool
     atomics: bool
     dropout: float
@@ -50,7 +62,7 @@ class Config:
     peak_learning_rate: float
     constant_learning_rate: bool
     eval_every: int
-    eval_batches: int
+    eval_batches: int | None  # None: all the held-out data
     target: float | None
     train_beam: int
     eval_beam: int
@@ -58,6 +70,13 @@ class Config:
     free_intermediates: bool
     read_gradients: bool
     check: str
+    checkpoint_folder: Path
+    checkpoint_every: int  # 0: never
+    checkpoints_kept: int
+    resume: str | None
+    restart_step: int
+    mlperf_log: str | None
+    logits_file: str | None
 
     def learning_rate(self, step: int) -> float:
         """Linear warm-up, then linear decay that would reach zero one step after the last."""
@@ -96,8 +115,12 @@ def float_type(name: str) -> str:
     return FLOAT_NAMES[one_of(name, "float32", *FLOAT_NAMES)]
 
 
-def read_shape() -> Shape:
-    size = SIZES[one_of("BERT_SIZE", "small", *SIZES)]
+def read_task() -> str:
+    return one_of("TASK", "pretrain", "pretrain", "classify")
+
+
+def read_shape(known: Mapping[str, Any]) -> Shape:
+    size = replace(SIZES[one_of("BERT_SIZE", "small", *SIZES)], **known)
     shape = Shape(
         layers=whole("BERT_LAYERS", size.layers, 1, 1024),
         hidden=whole("BERT_HIDDEN", size.hidden, 4),
@@ -106,6 +129,7 @@ def read_shape() -> Shape:
         vocab=whole("BERT_VOCAB", size.vocab, 16),
         seq_len=whole("BERT_SEQ_LEN", size.seq_len, 8),
         predictions=whole("BERT_PREDICTIONS", size.predictions, 1),
+        classifies=read_task() == "classify",
     )
     if shape.hidden % shape.heads:
         raise BadSetting(f"BERT_HIDDEN={shape.hidden} is not a multiple of BERT_HEADS={shape.heads}")
@@ -121,26 +145,35 @@ def read_batch_size(name: str, default: int, devices: int) -> int:
     return size
 
 
-def read_config() -> Config:
-    for name in NOT_IMPLEMENTED:
-        if os.environ.get(name, "") not in ("", "0"):
-            raise BadSetting(f"{name} is not implemented: this trainer uses generated data and seeded weights")
-    if not whole("TRAIN", 1):
-        raise BadSetting("TRAIN=0 is not implemented: this trainer always trains")
-    shape, devices, precision = read_shape(), whole("GPUS", 1, 1, 64), float_type("DEFAULT_FLOAT")
+def read_config(sizes: Mapping[str, int], *, real_data: bool = False) -> Config:
+    """`sizes` are those that the weights and the data have."""
+    shape, devices, precision = read_shape(sizes), whole("GPUS", 1, 1, 64), float_type("DEFAULT_FLOAT")
     batch_size = read_batch_size("BS", math.ceil(12 / devices) * devices, devices)
     benchmark, sum_precision, beam = whole("BENCHMARK", 0), float_type("SUM_DTYPE"), whole("BEAM", 0)
     steps = benchmark or whole("TRAIN_STEPS", 2000, 1)
+    seed, trains = whole("SEED", 0, most=2**63 - 1), bool(whole("TRAIN", 1))
+    strategy = one_of("STRATEGY", "data", *STRATEGIES)
+    if strategy != "data" and devices > 1 and whole("FUSE_OPTIM", 0):
+        raise BadSetting(f"FUSE_OPTIM joins all tensors into one, which STRATEGY={strategy} cannot shard")
+    usual_gap = math.ceil(MLPERF_EVAL_SAMPLES / batch_size) if real_data and not shape.classifies else 50
+    eval_every = whole("EVAL_STEP_FREQ", math.ceil(steps / 2) if benchmark else usual_gap, 1)
+    eval_batches = whole("MAX_EVAL_STEPS", 3) if trains else benchmark or whole("MAX_EVAL_STEPS", 3, 1)
+    if trains and not benchmark and not eval_batches:
+        raise BadSetting("with MAX_EVAL_STEPS=0 training cannot reach a target; set BENCHMARK to a number of steps")
     return Config(
         shape=shape,
-        seed=whole("SEED", 0, most=2**63 - 1),
+        seed=seed,
+        trains=trains,
         devices=devices,
+        strategy=strategy,
         batch_size=batch_size,
         eval_batch_size=read_batch_size("EVAL_BS", batch_size, devices),
         precision=precision,
         # tinygrad sums in the smallest type that holds both the values' type and SUM_DTYPE.
         sum_precision=precision if sum_precision == precision else "float32",
         moment_precision=float_type("OPTIM_DTYPE"),
+        mixed_precision=bool(whole("MIXED_PRECISION", 1)),
+        jit=bool(whole("JIT", 1)),
         tf32=bool(whole("ALLOW_TF32", 0)),
         atomics=bool(whole("USE_ATOMICS", 0)),
         dropout=0.0 if whole("DISABLE_DROPOUT", 0) else 0.1,
@@ -150,13 +183,20 @@ def read_config() -> Config:
         # LAMB moves each tensor by this share of its norm, which wide models tolerate less well.
         peak_learning_rate=positive("OPT_BASE_LEARNING_RATE", min(0.02, 0.64 / shape.hidden)),
         constant_learning_rate=bool(whole("CONST_LR", 0)),
-        eval_every=whole("EVAL_STEP_FREQ", math.ceil(steps / 2) if benchmark else 50, 1),
-        eval_batches=whole("MAX_EVAL_STEPS", 3),
-        target=None if benchmark else positive("TARGET", 0.72),
+        eval_every=eval_every,
+        eval_batches=None if real_data and not benchmark and "MAX_EVAL_STEPS" not in os.environ else eval_batches,
+        target=None if benchmark else positive("TARGET", 0.85 if shape.classifies else 0.72),
         train_beam=whole("TRAIN_BEAM", beam),
         eval_beam=whole("EVAL_BEAM", beam),
         reset_step=bool(whole("RESET_STEP", 0)),
         free_intermediates=bool(whole("FREE_INTERMEDIATE", 0)),
         read_gradients=bool(whole("READ_GRADIENTS", 0)),
         check=one_of("CHECK", "auto", "auto", "reference", "twin", "none"),
+        checkpoint_folder=Path(os.environ.get("SAVE_CKPT_DIR", "ckpts")),
+        checkpoint_every=whole("SAVE_CKPT_FREQ", 1000, 1) if whole("CKPT", 0) else 0,
+        checkpoints_kept=whole("KEEP_CKPT_AMOUNT", 5, 1),
+        resume=None if os.environ.get("RESUME", "") in ("", "0") else os.environ["RESUME"],
+        restart_step=whole("RESTART_STEP", 0),
+        mlperf_log=os.environ.get("MLPERF_LOG", f"result_bert_{seed}.log") if whole("LOGMLPERF", 0) else None,
+        logits_file=None if trains else os.environ.get("SAVE_LOGITS"),
     )

@@ -1,83 +1,155 @@
-"""The training loop."""
+"""The training loop, and the one for inference."""
 
+import hashlib
 import math
-import time
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from .batch import Batch
 from .check.checker import Checker, choose_oracle
-from .check.twin import TWIN_STEPS, record_step
-from .config import Config
-from .data import make_batch
-from .report import Failure, emit
+from .check.twin import TWIN_STEPS, record_eval, record_step
+from .checkpoints import Checkpoints, Progress
+from .compat import track_peak_memory
+from .inputs.job import Job
+from .meter import Meter
+from .mlperf_log import MlperfLog
+from .report import BadSetting, Failure, emit
+from .results import EvalResult
+from .scores import Scores
 from .steps import Trainer
-from .weights import Arrays
+from .weights import Arrays, count_parameters
 
 
-def train(config: Config) -> None:
-    oracle = choose_oracle(config)  # before the device is opened: a twin needs it first
-    trainer = Trainer(config)
-    checker = Checker(config, oracle, trainer.read_state)
-    try:
-        last_step = run_steps(config, trainer, checker)
-        digest = checker.digest(last_step)
-        # Atomics add in the order in which threads arrive, so the same run may round differently.
-        emit("digest", digest=digest, repeatable=not config.atomics)
-        print(f"done: weights {digest}, checks: {', '.join(checker.counts) or 'none'}")
-    finally:
-        emit("checks", counts=checker.counts, closest={what: c._asdict() for what, c in checker.closest.items()})
+class Loop:
+    def __init__(self, job: Job) -> None:
+        self.config, self.source = config, source = job.config, job.source
+        self.log, self.checkpoints = MlperfLog(config), Checkpoints(config, config.checkpoint_folder)
+        self.log.begin(source.eval_samples)
+        self.step, self.loss_scale = 0, config.loss_scale
+        self.score: float | None = None
+        saved = self.checkpoints.load(file) if config.trains and (file := self.checkpoints.to_resume()) else None
+        # Before the device is opened: a twin needs it first. It starts from step 1, so a resumed run has none.
+        oracle = choose_oracle(config, twin=saved is None)
+        self.peak_memory, self.meter = track_peak_memory(), Meter()
+        self.trainer = self.restored(*saved) if saved else Trainer(config, job.weights, self.meter)
+        job.weights.clear()
+        self.checker = Checker(config, oracle, lambda: self.trainer.read_state(), self.step)
 
+    def restored(self, progress: Progress, tensors: Arrays) -> Trainer:
+        self.step, self.loss_scale, self.source.cursor = progress.step, progress.loss_scale, progress.cursor
+        print(f"resuming after step {self.step}")
+        return Trainer(self.config, tensors, self.meter)
 
-def run_steps(config: Config, trainer: Trainer, checker: Checker) -> int:
-    loss_scale, accuracy = config.loss_scale, 0.0
-    for step in range(1, config.steps + 1):
-        batch = make_batch(config.shape, config.seed, "train", step, config.batch_size)
-        before = checker.state_after(step - 1) if checker.checks_step(step) else None
-        started, rate = time.perf_counter(), config.learning_rate(step)
-        result = trainer.train(batch, rate, loss_scale, detailed=before is not None)
-        seconds = time.perf_counter() - started
+    def save(self, checkpoints: Checkpoints) -> Path:
+        return checkpoints.save(Progress(self.step, self.loss_scale, self.source.cursor), self.trainer.snapshot())
+
+    def run(self) -> None:
+        config, checker = self.config, self.checker
+        try:
+            digest = self.train() if config.trains else self.infer()
+            main = ("train", config.batch_size) if config.trains else ("eval", config.eval_batch_size)
+            sizes = {"parameters": count_parameters(config.shape), "peak_memory": self.peak_memory()}
+            emit("metrics", metrics=self.meter.figures(*main) | sizes | {"accuracy": self.score})
+            # Atomics add in the order in which threads arrive, so the same run may round differently.
+            emit("digest", digest=digest, repeatable=not config.atomics)
+            what = "weights" if config.trains else "results"
+            print(f"done: {what} {digest}, checks: {', '.join(checker.counts) or 'none'}")
+        finally:
+            emit("checks", counts=checker.counts, closest={what: c._asdict() for what, c in checker.closest.items()})
+
+    def reached_target(self) -> bool:
+        return self.score is not None and self.config.target is not None and self.score >= self.config.target
+
+    def train(self) -> str:
+        config, log = self.config, self.log
+        log.note("init_stop")
+        log.note("run_start")
+        log.note_after(self.step, "block_start")
+        while True:
+            # Here, and not right after the step, so that a run that is resumed at this point does the same.
+            is_due = self.step and (self.step % config.eval_every == 0 or self.step == config.steps)
+            if is_due and self.source.eval_samples:
+                log.note_after(self.step, "eval_start")
+                self.evaluate()
+                log.note_after(self.step, "eval_accuracy", self.score)
+                log.note_after(self.step, "eval_stop")
+            if self.step == config.steps or self.reached_target():
+                break
+            self.train_step()
+            if config.checkpoint_every and (self.step % config.checkpoint_every == 0 or self.step == config.steps):
+                self.save(self.checkpoints)
+            if self.step == config.restart_step:
+                with tempfile.TemporaryDirectory() as folder:
+                    checkpoints = Checkpoints(config, Path(folder))
+                    self.checker.state_after(self.step)  # which the next step is then checked from
+                    self.trainer = self.restored(*checkpoints.load(self.save(checkpoints)))
+        log.note_after(self.step, "block_stop")
+        log.note("run_stop", status="success" if self.reached_target() else "aborted")
+        if config.checkpoint_every and self.reached_target():
+            self.save(self.checkpoints)
+        if config.target is not None and not self.reached_target():
+            detail = f"{self.score or 0:.3f} after {config.steps} steps, target {config.target}"
+            what = "F1" if config.shape.classifies else "accuracy"
+            raise Failure("wrong-result", f"training missed its target {what}", detail)
+        return self.checker.digest(self.step)
+
+    def train_step(self) -> None:
+        config, checker, step = self.config, self.checker, self.step + 1
+        before, rate = checker.state_after(self.step) if checker.checks_step(step) else None, config.learning_rate(step)
+        with self.meter.timing("train"):
+            batch = self.source.next_batch()
+            result = self.trainer.train(batch, rate, self.loss_scale, detailed=before is not None)
+        self.step, seconds = step, self.meter.calls["train"][-1].seconds
         print(f"step {step:5d}  loss {result.loss:8.5f}  grad norm {result.norm:8.4f}  lr {rate:.2e}  {seconds:7.3f} s")
         emit("step", step=step, steps=config.steps, loss=f"{result.loss:.6g}", seconds=round(seconds, 4))
-        checker.check_step(step, batch, loss_scale, before, result)
+        checker.check_step(step, batch, self.loss_scale, before, result)
         if not math.isfinite(result.norm):
-            loss_scale /= 2
-            print(f"gradients overflowed: batch skipped, loss scale now {loss_scale:g}")
-        if config.eval_batches and (step % config.eval_every == 0 or step == config.steps):
-            accuracy = evaluate(config, trainer, checker, step)
-            if config.target is not None and accuracy >= config.target:
-                return step
-    if config.target is not None:
-        detail = f"{accuracy:.3f} after {config.steps} steps, target {config.target}"
-        raise Failure("wrong-result", "training missed its target accuracy", detail)
-    return config.steps
+            self.loss_scale /= 2
+            print(f"gradients overflowed: batch skipped, loss scale now {self.loss_scale:g}")
+
+    def evaluated(self, batches: Iterator[tuple[Batch, int]]) -> Iterator[tuple[Batch, EvalResult]]:
+        scores = Scores()
+        for index, (batch, rows) in enumerate(batches):
+            with self.meter.timing("eval"):
+                result = self.trainer.evaluate(batch)
+            emit("progress", doing="evaluating")
+            self.checker.check_eval(self.step, index, batch, result)
+            scores.add(batch, result, rows)
+            yield batch, result
+        self.score = float(scores.score)
+        print(f"eval {self.step:5d}  {scores}")
+
+    def evaluate(self) -> None:
+        self.trainer.release(self.trainer.train_jit)
+        for _ in self.evaluated(self.source.eval_batches()):
+            pass
+        self.trainer.release(self.trainer.eval_jit)
+
+    def infer(self) -> str:
+        digest = hashlib.sha256()
+        for index, (batch, result) in enumerate(self.evaluated(self.source.eval_batches())):
+            digest.update(b"".join(head.losses.tobytes() for head in result.values()))
+            if index == 0 and (file := self.config.logits_file):
+                logits = {name.replace(" ", "_"): head.logits for name, head in result.items()}
+                try:
+                    np.savez(file, allow_pickle=False, **batch._asdict(), **logits)
+                except OSError as error:
+                    raise BadSetting(f"cannot write {file}: {error.strerror}") from None
+        return digest.hexdigest()[:16]
 
 
-def evaluate(config: Config, trainer: Trainer, checker: Checker, step: int) -> float:
-    """Masked-word accuracy, pooled over all positions as MLPerf does."""
-    trainer.release(trainer.train_jit)
-    totals = np.zeros(4)
-    for index in range(config.eval_batches):
-        batch = make_batch(config.shape, config.seed, "eval", index, config.eval_batch_size)
-        result = trainer.evaluate(batch)
-        emit("progress", doing="evaluating")
-        checker.check_eval(step, index, batch, result)
-        used = batch.masked_lm_weights > 0
-        right_words = (result.word_guesses == batch.masked_lm_ids)[used].sum()
-        right_sentences = (result.sentence_guesses == batch.next_sentence_labels).mean()
-        totals += used.sum(), right_words, result.word_losses[used].sum(), right_sentences
-    trainer.release(trainer.eval_jit)
-    accuracy, loss, sentences = totals[1] / totals[0], totals[2] / totals[0], totals[3] / config.eval_batches
-    print(f"eval {step:5d}  loss {loss:8.5f}  masked accuracy {accuracy:.3f}  next sentence accuracy {sentences:.3f}")
-    return float(accuracy)
-
-
-def record_twin(config: Config, path: Path) -> None:
-    trainer, recorded = Trainer(config), Arrays()
-    for step in range(1, min(TWIN_STEPS, config.steps) + 1):
-        batch = make_batch(config.shape, config.seed, "train", step, config.batch_size)
-        result = trainer.train(batch, config.learning_rate(step), config.loss_scale, detailed=True)
+def record_twin(job: Job, path: Path) -> None:
+    config, recorded = job.config, Arrays()
+    trainer = Trainer(config, job.weights, Meter())
+    for step in range(1, min(TWIN_STEPS, config.steps) + 1) if config.trains else ():
+        result = trainer.train(job.source.next_batch(), config.learning_rate(step), config.loss_scale, detailed=True)
         print(f"twin {step:5d}  loss {result.loss:8.5f}  grad norm {result.norm:8.4f}")
         emit("progress", doing=f"twin step {step}")
         recorded |= record_step(step, result)
+    for index, (batch, _) in enumerate(islice(job.source.eval_batches(), 0 if config.trains else TWIN_STEPS)):
+        recorded |= record_eval(index, trainer.evaluate(batch))
     np.savez(path, allow_pickle=False, **recorded)

@@ -2,6 +2,9 @@
 
 import json
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -9,6 +12,22 @@ def emit(event: str, **fields: Any) -> None:
     if path := os.environ.get("HCQFUZZ_EVENTS"):
         with open(path, "a") as events:
             events.write(json.dumps({"event": event, **fields}) + "\n")
+
+
+@contextmanager
+def busy(doing: str) -> Iterator[None]:
+    """For long work that is not tinygrad's, and so must never be taken for a hang of tinygrad."""
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(2):
+            emit("progress", doing=doing)
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 class Failure(Exception):

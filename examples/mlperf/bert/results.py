@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .data import Array
+import numpy as np
+
+from .batch import Array
 from .weights import Arrays
 
+WORDS_HEAD, SENTENCES = "masked words", "sentence pair"
 Copies = list[Array]  # one for each device
 
 
@@ -32,8 +35,10 @@ class StepResult:
         return float(self.norms[0])
 
 
-class EvalResult(NamedTuple):
-    word_losses: Array
-    sentence_losses: Array
-    word_guesses: Array
-    sentence_guesses: Array
+class HeadResult(NamedTuple):
+    losses: Array
+    guesses: Array
+    logits: Array = np.zeros(0)  # only with SAVE_LOGITS
+
+
+EvalResult = dict[str, HeadResult]

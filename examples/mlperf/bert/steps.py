@@ -1,7 +1,8 @@
 """The jitted training and evaluation steps, from numpy batches to numpy results."""
 
 import operator
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -9,44 +10,60 @@ import numpy as np
 from tinygrad import Context, Device, Tensor, TinyJit, dtypes
 from tinygrad.nn.optim import LAMB, OptimizerGroup
 
-from .compat import read_copies, training_mode
+from .batch import Batch
+from .compat import random_state, read_copies, set_random_state, training_mode
 from .config import Config
-from .data import Array, Batch
+from .meter import Call, Meter
 from .model import Bert
-from .results import Copies, EvalResult, StepResult
-from .weights import decays, initial_weights
+from .results import Copies, EvalResult, HeadResult, StepResult
+from .sharding import Layout, ShardedLAMB
+from .weights import Arrays, decays, weight_shapes
+
+RANDOM = "random/"
 
 
 class Trainer:
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.devices = tuple(f"{Device.DEFAULT}:{index}" for index in range(config.devices))
-        self.weights = {k: self.upload(v) for k, v in initial_weights(config.shape, config.seed).items()}
-        self.model = Bert(config.shape, self.weights)
-        self.groups = []
-        for decay in (0.01, 0.0):
-            names = [name for name in self.weights if decays(name) == bool(decay)]
-            tensors = [self.weights[name] for name in names]
-            lamb = LAMB(tensors, config.peak_learning_rate, b1=0.9, b2=0.999, eps=1e-6, weight_decay=decay)
-            Tensor.realize(*tensors, *lamb.m, *lamb.v, lamb.b1_t, lamb.b2_t, lamb.lr)
-            self.groups.append((names, lamb))
-        self.optimizer = OptimizerGroup(*(lamb for _, lamb in self.groups))
+    def __init__(self, config: Config, tensors: Arrays, meter: Meter) -> None:
+        """`tensors` are the weights, or all of a `snapshot`."""
+        self.config, self.meter = config, meter
+        self.layout = layout = Layout(config)
+        # One at a time, so that the first device never holds the whole of a sharded model.
+        self.weights = {
+            name: layout.upload(tensors[name], layout.weight_axis(name)).contiguous().realize()
+            for name in weight_shapes(config.shape)
+        }
+        self.groups = [self.make_group(decay, tensors) for decay in (0.01, 0.0) if config.trains]
         self.train_jit, self.eval_jit = TinyJit(self.train_graph), TinyJit(self.eval_graph)
         Tensor.manual_seed(config.seed % 2**32)
+        set_random_state({name.removeprefix(RANDOM): v for name, v in tensors.items() if name.startswith(RANDOM)})
 
-    def upload(self, values: Array, axis: int | None = None) -> Tensor:
-        return Tensor(values, self.devices[0]).shard(self.devices, axis)
+    def make_group(self, decay: float, saved: Arrays) -> tuple[list[str], LAMB]:
+        layout, names = self.layout, [name for name in self.weights if decays(name) == bool(decay)]
+        tensors, kind = [self.weights[name] for name in names], LAMB if layout.strategy == "data" else ShardedLAMB
+        lamb = kind(tensors, self.config.peak_learning_rate, b1=0.9, b2=0.999, eps=1e-6, weight_decay=decay)
+        for part, moments in (("first_moments", lamb.m), ("second_moments", lamb.v)):
+            if isinstance(lamb, ShardedLAMB) or "decay_powers" in saved:
+                values = [saved.get(f"{part}/{name}", np.zeros(layout.shapes[name], np.float32)) for name in names]
+                values = [np.concatenate(values, axis=None)] if lamb.fused else values
+                for place, (name, own) in enumerate(zip(names, values, strict=False)):
+                    moment = layout.upload(own, layout.moment_axis(name)).cast(moments[place].dtype)
+                    moments[place] = moment.contiguous().realize()
+        if "decay_powers" in saved:
+            lamb.b1_t, lamb.b2_t = (layout.upload(power.copy()) for power in saved["decay_powers"])
+        Tensor.realize(*lamb.m, *lamb.v, lamb.b1_t, lamb.b2_t, lamb.lr)
+        return names, lamb
 
     def train_graph(self, learning_rate: Tensor, loss_scale: Tensor, *batch: Tensor) -> list[list[Tensor]]:
-        self.optimizer.zero_grad()
-        loss = self.model(batch, self.config.dropout).loss
-        tensors = list(self.weights.values())
-        scaled = (loss * loss_scale.squeeze()).gradient(*tensors)
+        optimizer = OptimizerGroup(*(lamb for _, lamb in self.groups))
+        optimizer.zero_grad()
+        model = Bert(self.config, self.layout.for_use(self.weights), self.config.dropout)
+        loss = model(batch).loss
+        scaled = (loss * loss_scale.squeeze()).gradient(*model.weights.values())
         gradients = [gradient / loss_scale for gradient in scaled]
         # Without `contiguous` tinygrad would work the whole norm out again for every tensor it clips.
         squares = [gradient.square().sum().contiguous() for gradient in gradients]
         norm = reduce(operator.add, squares).sqrt().contiguous()
-        for tensor, gradient in zip(tensors, gradients, strict=True):
+        for tensor, gradient in zip(self.weights.values(), gradients, strict=True):
             tensor.grad = gradient / norm.maximum(1.0)
             if self.config.precision == "half":  # an overflow costs this batch, not the weights
                 tensor.grad = norm.isfinite().where(tensor.grad, 0.0)
@@ -54,19 +71,34 @@ class Trainer:
             for _, lamb in self.groups:
                 lamb.lr.assign(learning_rate)
         shown = [gradient.contiguous() for gradient in gradients] if self.config.read_gradients else []
-        outputs = [[loss.contiguous(), norm], self.model.masks, shown]
-        Tensor.realize(*(tensor for group in outputs for tensor in group), *self.optimizer.schedule_step())
+        outputs = [[loss.contiguous(), norm], model.masks, shown]
+        Tensor.realize(*(tensor for group in outputs for tensor in group), *optimizer.schedule_step())
+        for _, lamb in self.groups:
+            if isinstance(lamb, ShardedLAMB):
+                lamb.finish_step()
         return outputs
 
-    def eval_graph(self, *batch: Tensor) -> list[Tensor]:
-        out = self.model(batch, 0.0)
-        guesses = [logits.argmax(-1).cast(dtypes.int32) for logits in (out.word_logits, out.sentence_logits)]
-        return [tensor.contiguous() for tensor in (out.word_losses, out.sentence_losses, *guesses)]
+    def eval_graph(self, *batch: Tensor) -> dict[str, list[Tensor]]:
+        out, outputs = Bert(self.config, self.layout.for_use(self.weights), 0.0)(batch), {}
+        for head, logits in out.logits.items():
+            parts = [out.losses[head], logits.argmax(-1).cast(dtypes.int32), *[logits] * bool(self.config.logits_file)]
+            outputs[head] = [tensor.contiguous() for tensor in parts]
+        return outputs
+
+    def timed(self, name: str, jit: Any, scalars: Sequence[float], batch: Batch) -> Any:
+        started, replayed = time.perf_counter(), jit.captured is not None or (jit.cnt > 0 and not self.config.jit)
+        inputs = [self.layout.upload(np.array([value], np.float32)) for value in scalars]
+        inputs += [self.layout.upload(part, self.layout.batch_axis) for part in batch]
+        Tensor.realize(*inputs)
+        uploaded, outputs = time.perf_counter(), jit(*inputs)
+        for device in self.layout.devices:
+            Device[device].synchronize()
+        self.meter.calls[name].append(Call(time.perf_counter() - started, time.perf_counter() - uploaded, replayed))
+        return outputs
 
     def train(self, batch: Batch, learning_rate: float, loss_scale: float, *, detailed: bool) -> StepResult:
-        scalars = [self.upload(np.array([value], np.float32)) for value in (learning_rate, loss_scale)]
         with training_mode(), Context(BEAM=self.config.train_beam):
-            (loss, norm), masks, gradients = self.train_jit(*scalars, *(self.upload(part, 0) for part in batch))
+            (loss, norm), masks, gradients = self.timed("train", self.train_jit, (learning_rate, loss_scale), batch)
         return StepResult(
             losses=read_copies(loss),
             norms=read_copies(norm),
@@ -76,8 +108,8 @@ class Trainer:
 
     def evaluate(self, batch: Batch) -> EvalResult:
         with Context(BEAM=self.config.eval_beam):
-            outputs = self.eval_jit(*(self.upload(part, 0) for part in batch))
-        return EvalResult(*(read_copies(tensor)[0] for tensor in outputs))
+            outputs = self.timed("eval", self.eval_jit, (), batch)
+        return {head: HeadResult(*(read_copies(tensor)[0] for tensor in parts)) for head, parts in outputs.items()}
 
     def release(self, jit: Any) -> None:
         """Gives back one step's memory before the other step runs, as the settings ask."""
@@ -98,5 +130,11 @@ class Trainer:
                     ends = zip(lamb.pos_params, lamb.pos_params[1:], strict=False)
                     stored = ([copy[start:end] for copy in flat] for start, end in ends)
                 for name, copies in zip(names, stored, strict=True):
-                    shape = [int(size) for size in self.weights[name].shape]
-                    yield part, name, [copy.reshape(shape) for copy in copies]
+                    yield part, name, [copy.reshape(self.layout.shapes[name]) for copy in copies]
+
+    def snapshot(self) -> Arrays:
+        """The weights go under their own names, so that a checkpoint also serves as INIT_CKPT_DIR."""
+        tensors = {name if part == "weights" else f"{part}/{name}": own[0] for part, name, own in self.read_state()}
+        lamb = self.groups[0][1]
+        tensors["decay_powers"] = np.stack([read_copies(power)[0] for power in (lamb.b1_t, lamb.b2_t)])
+        return tensors | {RANDOM + name: values for name, values in random_state().items()}

@@ -1,9 +1,11 @@
 """BERT's tensors, under their Hugging Face names, and their seeded initial values."""
 
+import math
+
 import numpy as np
 
+from .batch import STREAMS, Array
 from .config import Shape
-from .data import STREAMS, Array
 
 Arrays = dict[str, Array]
 WORDS = "bert.embeddings.word_embeddings.weight"
@@ -32,11 +34,17 @@ def weight_shapes(shape: Shape) -> dict[str, tuple[int, ...]]:
         add(f"{layer}.output.dense", hidden, shape.intermediate)
         add(f"{layer}.output.LayerNorm", hidden)
     add("bert.pooler.dense", hidden, hidden)
-    add("cls.seq_relationship", 2, hidden)
+    add(shape.pair_head, 2, hidden)
+    if shape.classifies:
+        return shapes
     add("cls.predictions.transform.dense", hidden, hidden)
     add("cls.predictions.transform.LayerNorm", hidden)
     shapes["cls.predictions.bias"] = (shape.vocab,)
     return shapes
+
+
+def count_parameters(shape: Shape) -> int:
+    return sum(map(math.prod, weight_shapes(shape).values()))
 
 
 def initial_weights(shape: Shape, seed: int) -> Arrays:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from ..batch import Array, Batch
 from ..config import Config
-from ..data import Array, Batch
-from ..report import Failure, emit
+from ..report import Failure, busy, emit
 from ..results import Copies, EvalResult, State, StepResult
-from ..weights import weight_shapes
+from ..weights import count_parameters
 from .judge import Closest, Expected, Judge, rms
 from .oracle import ExpectedStep, ReferenceOracle
 from .rounding import Precision
@@ -26,16 +26,18 @@ JIT_STAGES = 3  # eager, capture, replay
 DROPOUT_SIGMAS = 7  # a fair mask is this far off once in 10**11 times
 
 
-def choose_oracle(config: Config) -> ReferenceOracle | TwinOracle | None:
-    parameters = sum(math.prod(size) for size in weight_shapes(config.shape).values())
-    work = parameters * max(config.batch_size, config.eval_batch_size) * config.shape.seq_len
+def choose_oracle(config: Config, *, twin: bool) -> ReferenceOracle | TwinOracle | None:
+    work = count_parameters(config.shape) * max(config.batch_size, config.eval_batch_size) * config.shape.seq_len
     if config.check == "reference" or (config.check == "auto" and work <= MOST_REFERENCE_WORK):
         return ReferenceOracle(config)
-    return None if config.check == "none" else TwinOracle(config)
+    return None if config.check == "none" or not twin else TwinOracle(config)
 
 
 class Checker:
-    def __init__(self, config: Config, oracle: ReferenceOracle | TwinOracle | None, read_state: ReadState) -> None:
+    def __init__(
+        self, config: Config, oracle: ReferenceOracle | TwinOracle | None, read_state: ReadState, resumed_at: int
+    ) -> None:
+        self.resumed_at = resumed_at
         self.config, self.oracle, self.read_state = config, oracle, read_state
         self.counts: Counter[str] = Counter()
         self.closest: dict[str, Closest] = {}
@@ -47,7 +49,7 @@ class Checker:
             return self.oracle is not None and step <= TWIN_STEPS
         # A long run is checked after its 1st, 2nd, 4th, 8th ... eval, so that checking stays cheap.
         evals, since = divmod(step - 1, self.config.eval_every)
-        return step <= ALWAYS_CHECKED_STEPS or (since < JIT_STAGES and evals.bit_count() == 1)
+        return step - self.resumed_at <= ALWAYS_CHECKED_STEPS or (since < JIT_STAGES and evals.bit_count() == 1)
 
     def state_after(self, step: int) -> State:
         """The state now, which is after `step`. Fails if the replicas differ."""
@@ -82,7 +84,8 @@ class Checker:
             return
         self.check_masks(judge, result.masks)
         if isinstance(self.oracle, ReferenceOracle):
-            expected: ExpectedStep | None = self.oracle.expect_step(before.weights, batch, result.masks, loss_scale)
+            with busy("checking"):
+                expected: ExpectedStep | None = self.oracle.expect_step(before.weights, batch, result.masks, loss_scale)
         else:
             expected = self.oracle.expect_step(step)
             if not math.isfinite(result.norm) or expected is None:
@@ -144,10 +147,15 @@ class Checker:
 
     def check_eval(self, step: int, index: int, batch: Batch, result: EvalResult) -> None:
         judge = Judge(step, self.closest)
-        judge.finite("forward", "eval loss", "masked words", result.word_losses)
-        judge.finite("forward", "eval loss", "next sentence", result.sentence_losses)
+        for head, own in result.items():
+            judge.finite("forward", "eval loss", head, own.losses)
+        if isinstance(self.oracle, TwinOracle) and index < TWIN_STEPS and not self.config.trains:
+            self.oracle.check_eval(judge, index, result)
+            self.counts["twin"] += 1
         if isinstance(self.oracle, ReferenceOracle) and index < JIT_STAGES and self.checks_step(step + 1):
-            self.oracle.check_eval(judge, self.state_after(step).weights, batch, result)
+            weights = self.state_after(step).weights
+            with busy("checking"):
+                self.oracle.check_eval(judge, weights, batch, result)
             self.counts["eval"] += 1
 
     def digest(self, step: int) -> str:

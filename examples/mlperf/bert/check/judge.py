@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Array
+from ..batch import Array
 from ..report import Failure
 
 # Tolerances are this many times the expected noise. The noise is itself an estimate from a few

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..batch import Array, Batch
 from ..config import Config
-from ..data import Array, Batch
-from ..results import EvalResult
+from ..results import SENTENCES, WORDS_HEAD, EvalResult
 from ..weights import Arrays
 from .judge import MARGIN, Expected, Judge, rms
 from .reference import Forward, Reference
@@ -30,8 +30,12 @@ def noise_of(exact: Array, noisy: list[Array], precision: Precision, terms: int)
 
 def loss_noise(exact: Forward, noisy: list[Forward], precision: Precision) -> float:
     # One number tells little of its own spread, so take the logits', as if all erred the same way.
-    logits = rms(np.array([other.word_logits for other in noisy]) - exact.word_logits)
-    return logits + precision.drift * rms(exact.word_logits) + FLOAT32.unit * math.sqrt(exact.word_logits.size)
+    head = WORDS_HEAD if WORDS_HEAD in exact.logits else SENTENCES
+    logits = exact.logits[head]
+    measured = rms(np.array([other.logits[head] for other in noisy]) - logits)
+    if head == SENTENCES:  # two a row are too few to measure on, and can be small where their terms are not
+        measured += precision.typical_error / 4 * max(1.0, rms(logits))
+    return measured + precision.drift * rms(logits) + FLOAT32.unit * math.sqrt(logits.size)
 
 
 class ReferenceOracle:
@@ -75,11 +79,9 @@ class ReferenceOracle:
         exact = self.reference(batch, [], Exact()).evaluate(weights)
         noisy = [self.reference(batch, [], Noisy(self.precision, 1.0, self.rng)).evaluate(weights)]
         noise = loss_noise(exact, noisy, self.precision)
-        for head, logits, wanted, losses, guesses in (
-            ("masked words", exact.word_logits, exact.word_losses, result.word_losses, result.word_guesses),
-            ("next sentence", exact.sentence_logits, exact.sentence_losses, *result[1::2]),
-        ):
-            judge.close("forward", "eval loss", head, losses, Expected(wanted, noise))
+        for head, (losses, guesses, _) in result.items():
+            logits = exact.logits[head]
+            judge.close("forward", "eval loss", head, losses, Expected(exact.losses[head], noise))
             # A near tie may go either way, so any guess will do whose logit is as good as the best.
             good = logits >= logits.max(axis=-1, keepdims=True) - 2 * MARGIN * noise
             right = (good & (np.arange(logits.shape[-1]) == guesses[..., None])).any(axis=-1)

@@ -10,8 +10,9 @@ from autograd import make_vjp
 from autograd.extend import defvjp, primitive
 from autograd.tracer import getval
 
+from ..batch import Array, Batch
 from ..config import Shape
-from ..data import Array, Batch
+from ..results import SENTENCES, WORDS_HEAD
 from ..weights import POSITIONS, SEGMENTS, WORDS, Arrays
 from .rounding import Exact
 
@@ -19,10 +20,8 @@ BETA1, BETA2, EPSILON, WEIGHT_DECAY = 0.9, 0.999, 1e-6, 0.01
 
 
 class Forward(NamedTuple):
-    word_logits: Array
-    sentence_logits: Array
-    word_losses: Array
-    sentence_losses: Array
+    logits: Arrays  # by head
+    losses: Arrays
     loss: Array
 
 
@@ -57,7 +56,7 @@ class Reference:
             return passes[0].loss
 
         gradients = make_vjp(loss)(as_float64(weights))[0](1.0)
-        return Forward(*map(getval, passes[0])), gradients
+        return passes[0]._replace(loss=getval(passes[0].loss)), gradients
 
     def forward(self, weights: dict[str, Any]) -> Forward:
         self.weights = {name: weights[name] for name in weights}
@@ -71,16 +70,22 @@ class Reference:
             mixed = self.dense(self.gelu(self.dense(x, f"{layer}.intermediate.dense")), f"{layer}.output.dense")
             x = self.layer_norm(self.round(x + self.dropout(mixed)), f"{layer}.output.LayerNorm")
 
-        masked = self.gelu(self.dense(x[rows, batch.masked_lm_positions], "cls.predictions.transform.dense"))
-        masked = self.layer_norm(masked, "cls.predictions.transform.LayerNorm")
-        word_logits = self.affine(masked, weights[WORDS], weights["cls.predictions.bias"])
         pooled = self.round.formula(anp.tanh(self.dense(x[:, :1], "bert.pooler.dense")))
-        sentence_logits = self.dense(pooled, "cls.seq_relationship")
-        word_losses = -log_softmax(word_logits)[rows, np.arange(self.shape.predictions), batch.masked_lm_ids]
-        sentence_losses = -log_softmax(sentence_logits)[rows, 0, batch.next_sentence_labels]
-        shares = batch.masked_lm_weights / batch.masked_lm_weights.sum(dtype=np.float64)
-        loss = anp.sum(word_losses * shares) + anp.mean(sentence_losses)
-        return Forward(word_logits, sentence_logits, word_losses, sentence_losses, loss)
+        logits = {
+            SENTENCES: self.dense(self.dropout(pooled), self.shape.pair_head)
+        }  # with a mask only when classifying
+        losses = {SENTENCES: -log_softmax(logits[SENTENCES])[rows, 0, batch.next_sentence_labels]}
+        loss = anp.mean(losses[SENTENCES])
+        if not self.shape.classifies:
+            masked = self.gelu(self.dense(x[rows, batch.masked_lm_positions], "cls.predictions.transform.dense"))
+            masked = self.layer_norm(masked, "cls.predictions.transform.LayerNorm")
+            logits[WORDS_HEAD] = self.affine(masked, weights[WORDS], weights["cls.predictions.bias"])
+            slots = np.arange(self.shape.predictions)
+            losses[WORDS_HEAD] = -log_softmax(logits[WORDS_HEAD])[rows, slots, batch.masked_lm_ids]
+            shares = batch.masked_lm_weights / batch.masked_lm_weights.sum(dtype=np.float64)
+            loss = loss + anp.sum(losses[WORDS_HEAD] * shares)
+        logits, losses = ({head: getval(values) for head, values in part.items()} for part in (logits, losses))
+        return Forward(logits, losses, loss)
 
     def attend(self, x: Any, name: str) -> Any:
         size, length, hidden = x.shape

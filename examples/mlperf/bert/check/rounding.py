@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from autograd.extend import defvjp, primitive
 
+from ..batch import Array
 from ..config import Config
-from ..data import Array
 
 
 @dataclass(frozen=True)

@@ -16,16 +16,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ..batch import Array
 from ..config import Config
-from ..data import Array
-from ..results import StepResult
+from ..results import EvalResult, StepResult
 from ..weights import Arrays, weight_shapes
-from .judge import Expected, rms
+from .judge import Expected, Judge, rms
 from .oracle import ExpectedStep
 from .rounding import FLOAT_TYPES, Precision, norm_error
 
 TWIN_STEPS = 3  # the eager step, the JIT's capture and its first replay
 SAMPLE_SIZE = 4096
+USUAL_LOGIT = 4.0
 # These say what is computed or where the tools are, not how tinygrad goes about it.
 SHARED_SETTINGS = re.compile(r"DEV|DEFAULT_FLOAT|CONST_LR|CC|CACHEDB|PARALLEL|XDG_CACHE_HOME|\w+_PATH")
 OWN_TUNING = {"TRAIN_BEAM", "EVAL_BEAM", "RANDOM_OPTS", "KERNEL_VARIANTS", "HCQFUZZ_REPLAY"}
@@ -53,6 +54,10 @@ def record_step(step: int, result: StepResult) -> Arrays:
     return samples | {f"{step}:loss": result.losses[0], f"{step}:norm": result.norms[0]}
 
 
+def record_eval(index: int, result: EvalResult) -> Arrays:
+    return {f"eval {index} {head}": own.losses for head, own in result.items()}
+
+
 class TwinOracle:
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -64,6 +69,14 @@ class TwinOracle:
                     os.kill(os.getpid(), -status)
                 raise SystemExit(status)
             self.recorded = dict(np.load(path))
+
+    def check_eval(self, judge: Judge, index: int, result: EvalResult) -> None:
+        """For inference, where the weights are still the twin's."""
+        for head, own in result.items():
+            wanted = self.recorded[f"eval {index} {head}"]
+            # A loss near zero is what is left of logits that are not.
+            noise = Precision.of(self.config).typical_error * max(rms(wanted), USUAL_LOGIT)
+            judge.close("forward", "eval loss", head, own.losses, Expected(wanted, noise))
 
     def expect_step(self, step: int) -> ExpectedStep | None:
         """None past the twin's steps, and where the twin's gradients overflowed."""

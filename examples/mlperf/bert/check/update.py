@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..batch import Array
 from ..config import Config
-from ..data import Array
 from ..results import State, StepResult
 from .judge import Expected, Judge, rms
 from .reference import BETA1, BETA2, lamb_change

@@ -4,38 +4,43 @@ The corpus is a few documents of two sentences. A masked word follows from its p
 document that the other words come from, so a model must use attention to learn it.
 """
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .config import Shape
+from ..batch import STREAMS, Array, Batch
+from ..config import Config, Shape
 
-Array = NDArray[Any]
 PAD, CLS, SEP, MASK, FIRST_WORD = range(5)
 DOCUMENTS = 6
-STREAMS = {"corpus": 0, "train": 1, "eval": 2, "weights": 3}
+CLASSIFIED_DOCUMENTS = 2  # telling whether two sentences are of the same one is learnt slowly with more
 
 
-class Batch(NamedTuple):
-    input_ids: Array
-    input_mask: Array
-    segment_ids: Array
-    masked_lm_positions: Array
-    masked_lm_ids: Array
-    masked_lm_weights: Array
-    next_sentence_labels: Array
+class Generated:
+    def __init__(self, config: Config) -> None:
+        self.config, self.cursor = config, [0]
+        self.eval_samples = (config.eval_batches or 0) * config.eval_batch_size
+
+    def next_batch(self) -> Batch:
+        self.cursor = [self.cursor[0] + 1]
+        return make_batch(self.config.shape, self.config.seed, "train", self.cursor[0], self.config.batch_size)
+
+    def eval_batches(self) -> Iterator[tuple[Batch, int]]:
+        config, size = self.config, self.config.eval_batch_size
+        return ((make_batch(config.shape, config.seed, "eval", n, size), size) for n in range(config.eval_batches or 0))
 
 
 def make_batch(shape: Shape, seed: int, split: Literal["train", "eval"], index: int, size: int) -> Batch:
     length, middle = shape.seq_len, shape.seq_len // 2
-    corpus = np.random.default_rng([seed, STREAMS["corpus"]]).integers(FIRST_WORD, shape.vocab, (DOCUMENTS, length))
+    documents = CLASSIFIED_DOCUMENTS if shape.classifies else DOCUMENTS
+    corpus = np.random.default_rng([seed, STREAMS["corpus"]]).integers(FIRST_WORD, shape.vocab, (documents, length))
     rng = np.random.default_rng([seed, STREAMS[split], index])
     place, rows = np.arange(length), np.arange(size)[:, None]
 
-    first = rng.integers(DOCUMENTS, size=(size, 1))
+    first = rng.integers(documents, size=(size, 1))
     unrelated = rng.integers(2, size=(size, 1))
-    second = (first + unrelated * rng.integers(1, DOCUMENTS, (size, 1))) % DOCUMENTS
+    second = (first + unrelated * rng.integers(1, documents, (size, 1))) % documents
     last = length - 1 - rng.integers(length // 8 + 1, size=(size, 1))
     words = np.where(place <= middle, corpus[first, place], corpus[second, place])
     tokens = np.select([place == 0, (place == middle) | (place == last), place > last], [CLS, SEP, PAD], words)

@@ -1,0 +1,33 @@
+"""A batch of sentence pairs, and what a source of batches offers."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from .config import Config
+
+Array = NDArray[Any]
+# Each use of the seed has a random stream of its own.
+STREAMS = {"corpus": 0, "train": 1, "eval": 2, "weights": 3}
+
+
+class Batch(NamedTuple):
+    input_ids: Array
+    input_mask: Array
+    segment_ids: Array
+    masked_lm_positions: Array
+    masked_lm_ids: Array
+    masked_lm_weights: Array
+    next_sentence_labels: Array  # when classifying, the pair's class
+
+
+class Source(Protocol):
+    config: Config
+    cursor: list[int]  # all that it takes to go on with the same batches after a restart
+    eval_samples: int
+
+    def next_batch(self) -> Batch: ...
+
+    def eval_batches(self) -> Iterator[tuple[Batch, int]]:
+        """Each with the number of its rows that count. The others fill it up."""

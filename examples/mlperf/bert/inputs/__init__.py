@@ -1,0 +1,1 @@
+"""Where batches and initial weights come from."""
