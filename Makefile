@@ -7,10 +7,10 @@ fuzz: .venv/installed
 	$(BIN)/hcqfuzz run --for 3m
 
 test: .venv/installed-test
-	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow"
+	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow and not cluster"
 
 test-slow: .venv/installed-test .venv/installed-torch
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist loadgroup -m "slow or cluster"
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

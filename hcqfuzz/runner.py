@@ -1,21 +1,21 @@
 """Takes a plan through all the stages: cards, execution, triage, store."""
 
-import json
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from .devices.leases import Unavailable, lease
+from .devices.leases import Unavailable
 from .devices.spec import Device
+from .execution.job import Job
 from .execution.kernel_log import KMSG
-from .execution.launch import REPLAY_FILE, Launch, bind, shell_script
-from .execution.supervisor import Supervisor
 from .execution.toolchain import Toolchain, refreshed, source_stamp
+from .hosts.fleet import Fleet, Need
 from .listeners import Listener
 from .planning.plan import Plan
 from .store.database import Database
@@ -31,58 +31,57 @@ LEAST_FREE_BYTES = 64 << 20  # room for the capped logs and caches of the runs u
 FULL_DISK_POLL_SECONDS = 1
 
 
+class UnderWay(NamedTuple):
+    job: Job
+    started: float
+
+
 @dataclass
 class Runner:
     db: Database
     daemon: int
     toolchain: Toolchain
-    devices: Sequence[Device]
+    fleet: Fleet
     listener: Listener = field(default_factory=Listener)
     kernel_log: Path = KMSG
     stop: threading.Event = field(default_factory=threading.Event)
     caches: bool = True
-    active: dict[int, Supervisor] = field(default_factory=dict)
+    active: dict[int, UnderWay] = field(default_factory=dict)
     paused: str = ""  # why
     noticed: set[str] = field(default_factory=set)
     stamped: dict[tuple[str, int], Toolchain] = field(default_factory=dict)
 
     def usable(self, backend: str) -> list[Device]:
         held = holds(self.db)
-        return [device for device in self.devices if device.kind.name() == backend and device.key not in held]
+        return [d for d in self.fleet.devices if d.kind.name() == backend and (d.host, d.key) not in held]
+
+    def room_for(self, plan: Plan) -> int:
+        """How many runs of it fit at once."""
+        return max(1, len(self.usable(plan.backend)) // plan.cards)
 
     @contextmanager
     def lease(self, plan: Plan, avoid: Sequence[str] = ()) -> Iterator[list[Device]]:
         def candidates() -> list[Device]:
-            return [device for device in self.usable(plan.backend) if device.id not in avoid]
+            return [device for device in self.usable(plan.backend) if device.label not in avoid]
 
-        cores = sum(device.kind.on_host for device in candidates()) if plan.timed else 0  # together they are one device
-        with lease(candidates, max(plan.cards, cores), self.stop) as held:
+        alone = plan.timed and any(device.kind.on_host for device in candidates())  # a host's cores are one device
+        with self.fleet.lease(Need(candidates, None if alone else plan.cards), self.stop) as held:
             yield held[: plan.cards]
 
     def run(self, plan: Plan, devices: Sequence[Device], purpose: str, *, cached: bool = False) -> tuple[Run, bool]:
         """Runs the plan on devices that the caller holds. Also says whether it opened a new bug."""
-        toolchain, stamp = self.current_toolchain()
-        ids = [device.id for device in devices]
-        launch = bind(
-            plan, devices, toolchain, self.db.folder, cached and self.caches and plan.cached and not plan.timed
-        )
+        toolchain, stamp = self.fleet.toolchain_for(devices[0], *self.current_toolchain())
+        ids, cached = [device.id for device in devices], cached and self.caches and plan.cached and not plan.timed
         number = self.with_room(lambda: begin_run(self.db, self.daemon, purpose, plan, ids, toolchain))
-        folder = run_folder(self.db, number)
-        self.with_room(lambda: write_folder(folder, plan, launch, devices[0].kind.on_host))
-        supervisor = self.active[number] = Supervisor(plan, launch, devices, folder)
+        job = Job(plan, devices, toolchain, stamp, cached, run_folder(self.db, number), self.kernel_log)
+        self.active[number] = UnderWay(job, time.monotonic())
         try:
-            outcome = supervisor.execute(self.stop, self.kernel_log)
+            outcome = self.fleet.execute(job, self.db.folder, self.stop)
         finally:
             del self.active[number]
-        if source_stamp(toolchain) != stamp:  # it may have run a mix of two versions
-            outcome.ending, outcome.problem = "stopped", "tinygrad's source changed during the run"
         found = triage(outcome)
-        cards = {
-            d.id: {"name": d.card.name, "pci": d.card.pci, "driver": d.card.driver, "memory": d.card.memory}
-            for d in devices
-        }
-        kernels = supervisor.events.checked_kernels(found.verdict == "pass")
-        new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards, kernels), least_free=0)
+        cards = {d.id: {name: getattr(d.card, name) for name in ("name", "pci", "driver", "memory")} for d in devices}
+        new_bug = self.with_room(lambda: finish_run(self.db, number, outcome, found, cards), least_free=0)
         for text in outcome.reported.notices:
             self.notice_once(text)
         run = get_run(self.db, number)
@@ -104,10 +103,13 @@ class Runner:
         """What others can see of the daemon between its runs' beginnings and ends."""
         cards = [
             {"host": d.host, "id": d.id, "key": d.key, "name": d.card.name, "capacity": d.card.memory}
-            | d.kind.read(d.card)._asdict()
-            for d in {device.id: device for device in self.devices}.values()
+            | self.fleet.read(d)._asdict()
+            for d in {device.label: device for device in self.fleet.devices}.values()
         ]
-        return {"cards": cards, "doing": {f"r{number}": s.events.doing for number, s in list(self.active.items())}}
+        return {
+            "cards": cards,
+            "doing": {f"r{number}": run.job.events.doing for number, run in list(self.active.items())},
+        }
 
     def notice_once(self, text: str) -> None:
         if text not in self.noticed and len(self.noticed) < 1000:
@@ -133,12 +135,3 @@ class Runner:
                 self.listener.notice(self.paused)
             if self.stop.wait(FULL_DISK_POLL_SECONDS):
                 raise Unavailable
-
-
-def write_folder(folder: Path, plan: Plan, launch: Launch, on_host: bool) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "plan.json").write_text(json.dumps(asdict(plan), indent=1))
-    (folder / "repro.sh").write_text(shell_script(plan, launch, on_host), errors="surrogateescape")
-    (folder / "repro.sh").chmod(0o755)
-    if plan.replay is not None:
-        (folder / REPLAY_FILE).write_text(json.dumps(plan.replay))

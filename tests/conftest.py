@@ -48,7 +48,7 @@ class Lab:
     """A scratch folder in which the real command line is run."""
 
     def __init__(self, folder, cache):
-        self.cache = cache
+        self.cache, self.prefix = cache, []
         self.folder, self.started = folder, []
         (folder / "tmp").mkdir()
         shell = {k: v for k, v in os.environ.items() if k not in ("SEED", "CC", "RUN_FILES", "SKIP_FILES")}
@@ -56,7 +56,7 @@ class Lab:
 
     def start(self, *words, env=None, **options):
         process = subprocess.Popen(
-            [sys.executable, "-m", "hcqfuzz", *map(str, words)],
+            [*self.prefix, sys.executable, "-m", "hcqfuzz", *map(str, words)],
             cwd=self.folder,
             env=self.env | (env or {}),
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
@@ -110,11 +110,11 @@ class Lab:
         self.write(f"{name}.py", source + f"        return {env or {}!r}, ['python3', {str(program)!r}], {timeout}\n")
         return f"--specs={name}.py"
 
-    def processes(self):
+    def processes(self, under=None):
         """Those of runs that were started here."""
         found = []
         for process in psutil.process_iter(["environ", "status"]):
-            ours = (process.info["environ"] or {}).get("HCQFUZZ_FOLDER", "").startswith(f"{self.folder}/")
+            ours = (process.info["environ"] or {}).get("HCQFUZZ_FOLDER", "").startswith(f"{under or self.folder}/")
             found += [process] * (ours and process.info["status"] != psutil.STATUS_ZOMBIE)
         return found
 

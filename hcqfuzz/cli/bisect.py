@@ -1,10 +1,8 @@
 """`hcqfuzz bisect`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from ..errors import UserError
-from ..execution.toolchain import find_toolchain
 from ..investigate.bisect import bisect
 from ..investigate.inquiries import inquiry
 from ..outputs.wording import show_bisected
@@ -14,7 +12,7 @@ from ..store.runs import toolchain_of
 from ..store.targets import find_bug
 from .context import open_catalog
 from .output import print_json, text
-from .session import session
+from .session import session, with_tools_of
 from .view import View
 
 
@@ -24,13 +22,11 @@ def main(args: Namespace) -> int:
     db, view = Database(args.dir, create=False), View(args.json, "", lines=False)
     bug = find_bug(db, args.target)
     run = example_run(db, bug)
-    stored = toolchain_of(db, run)
-    workdir = Path(stored.workdir) if Path(stored.workdir).is_dir() else None
     holds_package = (args.tinygrad / "tinygrad/__init__.py").is_file()  # a bare repository does not
-    toolchain = find_toolchain(args.tinygrad if holds_package else None, stored.tool_settings, workdir)
+    toolchain = with_tools_of(toolchain_of(db, run), args.tinygrad if holds_package else None)
     with (
         session(args, open_catalog(args), db, run, toolchain, view) as runner,
-        inquiry(runner, bug, "bisect", args.jobs or max(1, len(runner.devices) // run.plan.cards)) as trials,
+        inquiry(runner, bug, "bisect", args.jobs or runner.room_for(run.plan)) as trials,
     ):
         result = bisect(trials, bug, args.tinygrad, args.good, args.bad)
     if args.json:

@@ -4,12 +4,15 @@ import os
 import signal
 import threading
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
-from ..devices.backends import find_kind
-from ..devices.spec import DeviceSpec
+from ..devices.backends import find_kind, select_devices
+from ..devices.spec import Device, DeviceSpec
 from ..errors import UserError
+from ..execution.toolchain import Toolchain
+from ..hosts.fleet import Fleet
 from ..planning.catalog import Catalog
 from ..planning.knobs import Request
 from ..planning.plan import Plan, make_plan
@@ -38,6 +41,18 @@ def named_devices(catalog: Catalog, ids: Sequence[str]) -> tuple[DeviceSpec, int
         raise UserError("one plan runs on one kind of device")
     kind = kinds.pop()
     return kind, len(set(ids)) if ids and all(":" in name for name in ids) else max(1, len(kind.cards()))
+
+
+def open_fleet(
+    args: Namespace, catalog: Catalog, ids: Sequence[str] | None, toolchain: Toolchain, notice: Callable[[str], None]
+) -> Fleet:
+    """With None for `ids`, every device."""
+    if address := getattr(args, "ray", None):
+        cluster: Fleet = import_module("..hosts.cluster", __package__).Cluster(address, catalog, ids, toolchain, notice)
+        return cluster
+    if ids is None:
+        return Fleet([Device(kind, card) for kind in catalog.kinds for card in kind.cards()])
+    return Fleet(select_devices(catalog.kinds, ids))
 
 
 def parse_seed(text: str, source: str = "--seed") -> int:

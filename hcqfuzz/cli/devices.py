@@ -3,45 +3,59 @@
 import getpass
 from argparse import Namespace
 from collections import defaultdict
+from contextlib import closing
 from typing import Any
 
-from ..devices.backends import select_devices
+from ..devices.backends import is_named
 from ..devices.leases import try_lock
-from ..devices.spec import Device
+from ..devices.spec import HOST, Device, label
 from ..errors import UserError
+from ..execution.toolchain import find_toolchain
+from ..hosts.fleet import Fleet
 from ..outputs.wording import percent
 from ..store.database import Database
-from ..store.holds import HOST, hold, holds, release
+from ..store.holds import hold, holds, release
 from ..store.summary import card_rates, status
 from ..units import show_size
-from .context import open_catalog
+from .context import open_catalog, open_fleet
 from .output import console, print_json, table, text
 
 
 def main(args: Namespace) -> int:
-    kinds = open_catalog(args).kinds
+    with closing(open_fleet(args, open_catalog(args), None, find_toolchain(args.tinygrad), warn)) as fleet:
+        return list_devices(args, fleet)
+
+
+def warn(message: str) -> None:
+    console(stderr=True).print(text(message, "yellow"))
+
+
+def list_devices(args: Namespace, fleet: Fleet) -> int:
     if args.action and not args.ids:
         raise UserError(f"devices {args.action} needs a device, like CUDA:0")
-    chosen = {device.key: device for device in select_devices(kinds, args.ids)}
+    if unknown := [wanted for wanted in args.ids if not any(is_named(device, wanted) for device in fleet.devices)]:
+        raise UserError(f"there is no device {unknown[0]}; `hcqfuzz devices` lists them")
+    chosen = {(d.host, d.key): d for d in fleet.devices if any(is_named(d, wanted) for wanted in args.ids)}
     db, notes = Database(args.dir, create=bool(args.action)), console(stderr=args.json)
     for device in chosen.values():
         if args.action == "drain":
             hold(db, device, "drained", f"lent out by {getpass.getuser()}")
-            notes.print(text(f"{device.id} gets no new run. It is free once it has no holder below."))
+            notes.print(text(f"{device.label} gets no new run. It is free once it has no holder below."))
         else:
             was_held = release(db, device, "drained", "quarantined")
-            notes.print(text(f"{device.id} is back in use." if was_held else f"{device.id} was in use already."))
+            notes.print(text(f"{device.label} is back in use." if was_held else f"{device.label} was in use already."))
 
-    by_card: dict[str, list[Device]] = defaultdict(list)
-    for device in (Device(kind, card) for kind in kinds for card in kind.cards()):
-        by_card[device.key].append(device)
+    by_card: dict[tuple[str, str], list[Device]] = defaultdict(list)
+    for device in fleet.devices:
+        by_card[device.host, device.key].append(device)
     running = status(db)["running"]
-    cards = [describe(db, devices, running) for devices in by_card.values()]
+    cards = [describe(db, fleet, devices, running) for devices in by_card.values()]
     if args.json:
         print_json(cards)
         return 0
     rows = [
-        [" ".join([c["id"], *c["also"]]), c["name"], c["pci"], c["memory"] and show_size(c["memory"]), c["driver"],
+        [" ".join([label(c["host"], c["id"]), *c["also"]]), c["name"], c["pci"],
+         c["memory"] and show_size(c["memory"]), c["driver"],
          c["holder"], percent(c["failure_rate"]), percent(c["peer_failure_rate"]),
          c["health"] + (f": {c['reason']}" if c["reason"] else "")]
         for c in cards
@@ -57,17 +71,18 @@ def is_locked(device: Device) -> bool:
     return lock is None
 
 
-def describe(db: Database, devices: list[Device], running: list[dict[str, Any]]) -> dict[str, Any]:
+def describe(db: Database, fleet: Fleet, devices: list[Device], running: list[dict[str, Any]]) -> dict[str, Any]:
     """`devices` are the ways to one card, or all the cores."""
     first, ids = devices[0], list(dict.fromkeys(device.id for device in devices))
-    card, held = first.card, holds(db).get(first.key)
-    holders = [run["id"] for run in running if set(run["devices"]) & set(ids)]
-    if not holders and any(map(is_locked, devices)):
+    card, held = first.card, holds(db).get((first.host, first.key))
+    holders = [run["id"] for run in running if run["host"] == first.host and set(run["devices"]) & set(ids)]
+    if not holders and first.host == HOST and any(map(is_locked, devices)):
         holders = ["another hcqfuzz"]
-    holders = holders or [f"process {pid}" for pid in first.kind.users(card)]
-    rates = next((rates for (host, name), rates in card_rates(db).items() if host == HOST and name in ids), {})
+    holders = holders or [f"process {pid}" for pid in fleet.foreign_users(first)]
+    rates = next((rates for (host, name), rates in card_rates(db).items() if host == first.host and name in ids), {})
     return {
         "id": first.id,
+        "host": first.host,
         "also": ids[1:],
         "name": card.name + (f" x {len(devices)}" if first.kind.on_host else ""),
         "pci": card.pci or None,
@@ -76,6 +91,6 @@ def describe(db: Database, devices: list[Device], running: list[dict[str, Any]])
         "holder": ", ".join(holders) or None,
         "health": held["state"] if held else "ok",
         "reason": held and held["reason"],
-        "reading": first.kind.read(card)._asdict(),
+        "reading": fleet.read(first)._asdict(),
         **{name: rates.get(name) for name in ("runs", "failure_rate", "peer_failure_rate")},
     }

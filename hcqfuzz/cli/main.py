@@ -55,14 +55,15 @@ def build_parser() -> Parser:
     sub.add_argument("--times", metavar="N", default="1", help="how often (default: 1)")
     sub.add_argument("--search", action="store_true", help="let BEAM search afresh instead of replaying its choices")
     seeding(sub, "with --spec, in place of a target: the run's seed")
-    options(sub, *PLANNING, from_file=RERUNNING_FROM_FILE)
+    options(sub, *PLANNING, "ray", from_file=[*RERUNNING_FROM_FILE, "ray"])
 
     def on_bug(name: str, summary: str) -> argparse.ArgumentParser:
         sub = command(name, summary)
         sub.add_argument("target", metavar="BUG", help="a bug id, or the id or seed of one of its runs")
         return sub
 
-    options(on_bug("minimize", "find the fewest settings that a bug needs"), *RERUNNING, from_file=RERUNNING_FROM_FILE)
+    sub = on_bug("minimize", "find the fewest settings that a bug needs")
+    options(sub, *RERUNNING, "ray", from_file=[*RERUNNING_FROM_FILE, "ray"])
 
     sub = on_bug("bisect", "find the commit that brought a bug in, or, if --good is the newer one, that fixed it")
     sub.add_argument("--good", required=True, metavar="REV", help="a commit without the bug")
@@ -71,7 +72,7 @@ def build_parser() -> Parser:
 
     sub = command("verify", "replay bugs, and mark those that no longer show as fixed")
     sub.add_argument("targets", nargs="*", metavar="BUG", help="default: all that are open")
-    options(sub, *RERUNNING, from_file=[*RERUNNING_FROM_FILE, "tinygrad"])
+    options(sub, *RERUNNING, "ray", from_file=[*RERUNNING_FROM_FILE, "tinygrad", "ray"])
 
     options(on_bug("report", "write a bug up for tinygrad's tracker, with a reproducer"))
 
@@ -118,7 +119,7 @@ def build_parser() -> Parser:
     sub = command("devices", "list the devices, lend one out, or take one back into use")
     sub.add_argument("action", nargs="?", choices=["drain", "release"])
     sub.add_argument("ids", nargs="*", metavar="ID", help="like CUDA:0")
-    options(sub, "specs", "tinygrad")
+    options(sub, "specs", "tinygrad", "ray")
 
     sub = command("triage", "triage a log from anywhere, or the stored runs again")
     sub.add_argument("log", nargs="?", type=path, help="a file, or - for standard input")

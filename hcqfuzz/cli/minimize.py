@@ -41,7 +41,7 @@ def main(args: Namespace) -> int:
 def minimize_one(args: Namespace, catalog: Catalog, db: Database, bug: Bug, view: View) -> None:
     run = example_run(db, bug)
     with session(args, catalog, db, run, toolchain_like(db, run, args.tinygrad), view) as runner:
-        jobs = args.jobs or max(1, min(4, len(runner.devices) // run.plan.cards))  # wider searches waste most runs
+        jobs = args.jobs or min(4, runner.room_for(run.plan))  # wider searches waste most runs
         with inquiry(runner, bug, "minimize", jobs) as trials:
             plan = trials.original.plan
             minimize(trials, bug, spec_of(plan, catalog), find_kind(catalog.kinds, plan.backend))

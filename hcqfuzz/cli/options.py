@@ -83,6 +83,7 @@ OPTIONS = {
     "set": Option(assignment, "K=V", "pin a setting", many=True),
     "scale": Option(one_of("small", "gpu", "lab"), "SCALE", "small, gpu or lab (default: follows from the device)"),
     "tinygrad": Option(path, "PATH", "a folder that holds the tinygrad package to test"),
+    "ray": Option(str, "ADDRESS", "use the devices of the Ray cluster whose head is at this HOST:PORT"),
     "follow": Option(str, "REF", "keep fuzzing the newest commit of this branch of the --tinygrad repository"),
     "memory_limit": Option(parse_size, "SIZE", "host memory for one run (default: 4G small, 32G gpu, 192G lab)"),
     "for": Option(parse_duration, "TIME", "stop after this long, like 10m"),

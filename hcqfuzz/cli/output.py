@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..devices.spec import HOST
 from ..outputs.wording import show_blame, show_trigger
 from ..store.bugs import Bug
 from ..text import printable
@@ -23,13 +24,14 @@ class PipeConsole(Console):
 
 
 def console(*, stderr: bool = False) -> Console:
-    file = sys.stderr if stderr else sys.stdout
+    file = sys.stderr if stderr else sys.__stdout__
+    assert file
     # In a pipe or a log file nothing is wrapped, so that grep finds whole lines.
     return PipeConsole(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 100_000)
 
 
 def print_json(value: Any) -> None:
-    # Not sys.stdout, which another thread points at stderr while a spec's code runs.
+    # Not sys.stdout, which points at stderr while a spec's code runs, and while Ray is attached.
     print(json.dumps(value), file=sys.__stdout__, flush=True)
 
 
@@ -60,7 +62,8 @@ def print_facts(out: Console, facts: Mapping[str, object]) -> None:
 def bug_table(bugs: Sequence[Bug]) -> Table:
     def row(bug: Bug) -> list[object]:
         name = bug.id if bug.state == "open" else f"{bug.id} {bug.state}"
-        devices = " ".join(bug.devices) + (f" ({show_blame(bug)})" if bug.blame else "")
+        devices = " ".join(bug.devices) + (f" on {' '.join(bug.hosts)}" if bug.hosts.keys() != {HOST} else "")
+        devices += f" ({show_blame(bug)})" if bug.blame else ""
         return [name, verdict_text(bug.verdict), bug.count, devices, bug.title, show_trigger(bug)]
 
     return table(

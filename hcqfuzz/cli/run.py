@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
-from ..devices.backends import select_devices
-from ..devices.spec import Device
+from ..devices.backends import find_kind
+from ..devices.spec import HOST, Device
 from ..errors import UserError
 from ..execution.toolchain import find_toolchain
 from ..investigate.checkouts import newest
@@ -25,7 +25,7 @@ from ..store.daemons import registered
 from ..store.database import Database
 from ..store.summary import not_tried
 from ..text import count
-from .context import make_request, open_catalog, parse_seed, stopping_on_signals
+from .context import make_request, open_catalog, open_fleet, parse_seed, stopping_on_signals
 from .output import bug_table, not_tried_table, text
 from .view import View
 
@@ -33,42 +33,47 @@ from .view import View
 def main(args: Namespace) -> int:
     if args.follow and not args.tinygrad:
         raise UserError("--follow needs --tinygrad, a git repository of tinygrad")
+    if args.follow and args.ray:
+        raise UserError("--follow does not work with --ray, where each host has its own copy of tinygrad")
     catalog, toolchain = open_catalog(args), find_toolchain(None if args.follow else args.tinygrad)
-    devices = choose_devices(args, catalog)
-    campaign = plan_campaign(args, catalog, devices)
     listeners = Listeners([view := View(args.json, "fuzz")])
     if args.notify:
         listeners.each.append(Notifier(args.notify, args.dir, view.notice))
     if args.junit:
         listeners.each.append(JUnit(args.junit))
-    db = Database(args.dir, create=True)
-    if campaign.follow:
-        toolchain = newest(db, toolchain, *campaign.follow)
-    with closing(listeners), stopping_on_signals() as stop, registered(db, "run") as daemon:
-        held = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
-        specs = ", ".join(spec.__name__ for spec in campaign.specs)
-        view.out.print(
-            text(f"Fuzzing tinygrad {toolchain.version} on {held} with {specs}; campaign seed {campaign.seed}.")
-        )
-        if not args.device:
-            view.out.print(text(gpus_seen(catalog)))
-        runner = Runner(db, daemon, toolchain, devices, listeners, args.kernel_log, stop, caches=not args.no_cache)
-        with view.live(runner):
-            Daemon(campaign, catalog, runner).run()
+    with (
+        closing(listeners),
+        closing(open_fleet(args, catalog, args.device or ["CPU"], toolchain, view.notice)) as fleet,
+    ):
+        add_cores(args, fleet.devices)
+        campaign, db = plan_campaign(args, catalog, fleet.devices), Database(args.dir, create=True)
+        if campaign.follow:
+            toolchain = newest(db, toolchain, *campaign.follow)
+        with stopping_on_signals() as stop, registered(db, "run") as daemon:
+            specs = ", ".join(spec.__name__ for spec in campaign.specs)
+            where = f"on {describe(fleet.devices)} with {specs}"
+            view.out.print(text(f"Fuzzing tinygrad {toolchain.version} {where}; campaign seed {campaign.seed}."))
+            if not args.device and not args.ray:
+                view.out.print(text(gpus_seen(catalog)))
+            runner = Runner(db, daemon, toolchain, fleet, listeners, args.kernel_log, stop, caches=not args.no_cache)
+            with view.live(runner):
+                Daemon(campaign, catalog, runner).run()
     summarise(args, db, view)
     return view.exit_code(db, args.fail_on)
 
 
-def choose_devices(args: Namespace, catalog: Catalog) -> list[Device]:
-    devices = select_devices(catalog.kinds, args.device or ["CPU"])
-    if args.jobs and [name.upper() for name in args.device] in ([], ["CPU"]):
-        # Asked for more runs than there are cores, we take the user's word that they fit.
+def describe(devices: list[Device]) -> str:
+    names = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
+    hosts = {device.host for device in devices}
+    return names if hosts == {HOST} else f"{names} of {count(len(hosts), 'host')}"
+
+
+def add_cores(args: Namespace, devices: list[Device]) -> None:
+    """Asked for more runs than there are cores, we take the user's word that they fit."""
+    if args.jobs and not args.ray and [name.upper() for name in args.device] in ([], ["CPU"]):
         last = devices[-1]
-        devices += [
-            replace(last, card=replace(last.card, index=last.card.index + n + 1))
-            for n in range(args.jobs - len(devices))
-        ]
-    return devices
+        more = range(last.card.index + 1, last.card.index + 1 + args.jobs - len(devices))
+        devices += [replace(last, card=replace(last.card, index=index)) for index in more]
 
 
 def plan_campaign(args: Namespace, catalog: Catalog, devices: list[Device]) -> Campaign:
@@ -76,11 +81,14 @@ def plan_campaign(args: Namespace, catalog: Catalog, devices: list[Device]) -> C
         seed = parse_seed(args.seed)
     else:
         seed = parse_seed(os.environ["SEED"], "SEED") if os.environ.get("SEED") else secrets.randbelow(2**31)
+    cards = {find_kind(catalog.kinds, name): 1 for name in args.device}  # a host that has them may join later
+    for (kind, _), number in Counter((device.kind, device.host) for device in devices).items():
+        cards[kind] = max(cards.get(kind, 1), number)
     campaign = Campaign(
         specs=catalog.select(args.spec),
-        requests={kind: make_request(args, kind, n) for kind, n in Counter(d.kind for d in devices).items()},
+        requests={kind: make_request(args, kind, n) for kind, n in cards.items()},
         seed=seed,
-        jobs=args.jobs or len(devices),
+        jobs=args.jobs,
         runs=args.runs,
         seconds=getattr(args, "for"),
         repeat_share=args.repeat_share,

@@ -2,10 +2,9 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ..devices.backends import select_devices
 from ..devices.leases import Unavailable
 from ..errors import UserError
 from ..execution.toolchain import Toolchain, find_toolchain
@@ -17,23 +16,26 @@ from ..store.bugs import get_bug
 from ..store.daemons import registered
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
-from .context import stopping_on_signals
+from .context import open_fleet, stopping_on_signals
 from .view import View
+
+
+def with_tools_of(stored: Toolchain, tinygrad: Path | None) -> Toolchain:
+    return find_toolchain(
+        tinygrad, stored.tool_settings, Path(stored.workdir) if Path(stored.workdir).is_dir() else None
+    )
 
 
 def toolchain_like(db: Database, run: Run, tinygrad: Path | None) -> Toolchain:
     """The compiler and folder that the run had, whatever the shell says now, and its tinygrad unless one is named."""
     stored = toolchain_of(db, run)
-    workdir = Path(stored.workdir) if Path(stored.workdir).is_dir() else None
     if tinygrad is None and stored.repository and stored.commit:
-        return at_commit(
-            db, find_toolchain(None, stored.tool_settings, workdir), Path(stored.repository), stored.commit
-        )
+        return at_commit(db, with_tools_of(stored, None), Path(stored.repository), stored.commit)
     if tinygrad is None and not stored.own_tinygrad:
         tinygrad = Path(stored.tinygrad)
         if not tinygrad.is_dir():
             raise UserError(f"the tinygrad of {run.id}, {tinygrad}, is gone; name another with --tinygrad")
-    return find_toolchain(tinygrad, stored.tool_settings, workdir)
+    return with_tools_of(stored, tinygrad)
 
 
 @contextmanager
@@ -45,10 +47,10 @@ def session(
     if isinstance(subject, Plan):
         usual = [subject.backend]
     else:  # a bug that only its own cards have shown says nothing on others
-        usual = subject.devices if subject.bug and get_bug(db, subject.bug).suspect else [subject.plan.backend]
-    devices = select_devices(catalog.kinds, args.device or usual)
-    with stopping_on_signals() as stop, registered(db, args.command) as daemon:
-        runner = Runner(db, daemon, toolchain, devices, view, args.kernel_log, stop)
+        usual = subject.labels if subject.bug and get_bug(db, subject.bug).suspect else [subject.plan.backend]
+    fleet = open_fleet(args, catalog, args.device or usual, toolchain, view.notice)
+    with closing(fleet), stopping_on_signals() as stop, registered(db, args.command) as daemon:
+        runner = Runner(db, daemon, toolchain, fleet, view, args.kernel_log, stop)
         try:
             with view.live(runner):
                 yield runner

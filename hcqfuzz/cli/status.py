@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.live import Live
 
+from ..devices.spec import label
 from ..outputs.wording import ago, daemon_lines, percent, progress_lines
 from ..store.bugs import Bug, list_bugs, newest_first
 from ..store.database import Database
@@ -58,7 +59,14 @@ def render(state: dict[str, Any], bugs: Sequence[Bug], folder: Path) -> Group:
         (
             ["running", "spec", "seed", "devices", "time", "doing"],
             [
-                [r["id"], r["spec"], r["seed"], " ".join(r["devices"]), show_duration(r["seconds"]), r["doing"]]
+                [
+                    r["id"],
+                    r["spec"],
+                    r["seed"],
+                    " ".join(label(r["host"], d) for d in r["devices"]),
+                    show_duration(r["seconds"]),
+                    r["doing"],
+                ]
                 for r in state["running"]
             ],
         ),

@@ -27,7 +27,7 @@ def main(args: Namespace) -> int:
         try:
             with (
                 session(args, catalog, db, run, toolchain_like(db, run, args.tinygrad), view) as runner,
-                inquiry(runner, bug, "verify", args.jobs or max(1, len(runner.devices) // run.plan.cards)) as trials,
+                inquiry(runner, bug, "verify", args.jobs or runner.room_for(run.plan)) as trials,
             ):
                 tally = verify(trials, bug)
         except UserError as error:  # the other bugs can still be tried

@@ -53,7 +53,7 @@ class View(Listener):
         self.out.print(text(message, "yellow"), soft_wrap=True)
 
     def quarantined(self, device: Device, reason: str) -> None:
-        self.notice(f"{device.id} is quarantined: it {reason}")
+        self.notice(f"{device.label} is quarantined: it {reason}")
 
     def investigated(self, before: Bug, after: Bug) -> None:
         if after.number != before.number:
@@ -83,12 +83,12 @@ class View(Listener):
             rows = [
                 [
                     f"r{number}",
-                    s.plan.spec,
-                    " ".join(d.id for d in s.devices),
-                    f"{time.monotonic() - s.started:.0f}s",
-                    s.events.doing,
+                    job.plan.spec,
+                    " ".join(device.label for device in job.devices),
+                    f"{time.monotonic() - started:.0f}s",
+                    job.events.doing,
                 ]
-                for number, s in list(runner.active.items())
+                for number, (job, started) in list(runner.active.items())
             ]
             more = f" (and {len(rows) - MOST_LIVE_ROWS} more running)" if len(rows) > MOST_LIVE_ROWS else ""
             state = "stopping" if runner.stop.is_set() else runner.paused or "Ctrl-C stops"
@@ -105,5 +105,5 @@ def run_line(run: Run, new_bug: bool) -> Text:
     settings = show_settings(run.plan.changed) or "plain"
     if run.verdict not in BUG_VERDICTS and len(settings) > 60:
         settings = f"{len(run.plan.changed)} settings changed"
-    start = f"{run.id:<5} {run.plan.spec:<14} seed {run.plan.seed:<10} {' '.join(run.devices)} {run.seconds:5.1f}s "
+    start = f"{run.id:<5} {run.plan.spec:<14} seed {run.plan.seed:<10} {' '.join(run.labels)} {run.seconds:5.1f}s "
     return Text.assemble(text(start), verdict, (bug, "bold"), text(run.title), text(f"  [{settings}]", "dim"))

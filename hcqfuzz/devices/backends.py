@@ -65,18 +65,29 @@ BUILT_IN: list[type[DeviceSpec]] = [CPU, CUDA, NV, AMD, AM, CL, METAL, MOCKAMD]
 
 def find_kind(kinds: Sequence[DeviceSpec], name: str) -> DeviceSpec:
     for kind in kinds:
-        if kind.name().upper() == name.partition(":")[0].upper():
+        if kind.name().upper() == name.rpartition("/")[2].partition(":")[0].upper():
             return kind
     raise UserError(f"no kind of device is called {name!r}; there are {', '.join(kind.name() for kind in kinds)}")
 
 
+def is_named(device: Device, wanted: str) -> bool:
+    """`CUDA` is every card of that kind, `CUDA:1` one of them on each host, and `box/CUDA:1` that of one host."""
+    host, _, own = wanted.rpartition("/")
+    kind, _, index = own.partition(":")
+    return (
+        kind.upper() == device.kind.name().upper()
+        and index in ("", str(device.card.index))
+        and host in ("", device.host)
+    )
+
+
 def select_devices(kinds: Sequence[DeviceSpec], ids: Sequence[str]) -> list[Device]:
-    """`CUDA` is every card of that kind, `CUDA:1` one of them."""
+    """Of this machine."""
     chosen: dict[tuple[str, int], Device] = {}
     for wanted in ids:
-        kind, index = find_kind(kinds, wanted), wanted.partition(":")[2]
-        cards = [card for card in kind.cards() if index in ("", str(card.index))]
-        if not cards:
-            raise UserError(f"this machine has no device {wanted}; `hcqfuzz devices` lists what it has")
+        kind = find_kind(kinds, wanted)
+        if not (cards := [card for card in kind.cards() if is_named(Device(kind, card), wanted)]):
+            advice = "another host's need --ray" if "/" in wanted else "`hcqfuzz devices` lists what it has"
+            raise UserError(f"this machine has no device {wanted}; {advice}")
         chosen |= {(kind.name(), card.index): Device(kind, card) for card in cards}
     return list(chosen.values())

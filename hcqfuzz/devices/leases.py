@@ -38,7 +38,7 @@ def lock_folder() -> Path:
 
 
 def try_lock(device: Device) -> FileLock | None:
-    lock = FileLock(lock_folder() / f"{device.lock_name}.lock", mode=0o666)
+    lock = FileLock(lock_folder() / f"{device.lock_name}.lock", mode=0o666, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -46,12 +46,12 @@ def try_lock(device: Device) -> FileLock | None:
     return lock
 
 
-def has_foreign_user(device: Device) -> bool:
+def foreign_users(device: Device) -> list[int]:
     """With the lock in our hands, whoever is on the card is not a run of ours."""
     if not device.kind.users(device.card) or not (lock := try_lock(device)):
-        return False
+        return []
     try:
-        return bool(device.kind.users(device.card))
+        return device.kind.users(device.card)
     finally:
         lock.release()
 

@@ -61,6 +61,11 @@ class DeviceSpec:
         return []
 
 
+def label(host: str, device: str) -> str:
+    """As --device takes it: with its host, unless that is this machine."""
+    return device if host == HOST else f"{host}/{device}"
+
+
 @dataclass(frozen=True)
 class Device:
     """One thing that a run can hold: a card or a core, reached through one backend."""
@@ -73,6 +78,10 @@ class Device:
     def id(self) -> str:
         # Runs are not tied to their core, so naming it would suggest a difference that is not there.
         return self.kind.name() if self.kind.on_host else f"{self.kind.name()}:{self.card.index}"
+
+    @property
+    def label(self) -> str:
+        return label(self.host, self.id)
 
     @property
     def key(self) -> str:

@@ -85,10 +85,6 @@ class EventReader:
             case "notice" if len(reported.notices) < MOST_NOTICES and event["text"] not in reported.notices:
                 reported.notices.append(str(event["text"]))
 
-    def checked_kernels(self, passed: bool) -> set[str]:
-        """A run's own kernels are vouched for only by its result."""
-        return self.variants | (self.binaries if passed else set())
-
     def finish(self) -> Reported:
         reported = self.reported
         reported.kernels = len(self.binaries)

@@ -51,6 +51,9 @@ class Outcome:
     expected_digest: str | None = None
     time_limit: dict[str, float] | None = None
     reported: Reported = field(default_factory=Reported)
+    # Hashes of the run's own kernels, and of the variants that were checked one by one. They are counted, not saved.
+    built: set[str] = field(default_factory=set)
+    variants: set[str] = field(default_factory=set)
     stdout: str = ""
     stderr: str = ""
     stacks: str = ""
@@ -58,7 +61,7 @@ class Outcome:
 
     def save(self, folder: Path) -> None:
         """The logs are in the folder already."""
-        facts = {name: value for name, value in asdict(self).items() if name not in LOG_FILES}
+        facts = {name: value for name, value in asdict(self).items() if name not in (*LOG_FILES, "built", "variants")}
         (folder / "outcome.json").write_text(json.dumps(facts, indent=1))
 
     def read_logs(self, folder: Path) -> "Outcome":

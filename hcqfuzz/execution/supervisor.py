@@ -1,4 +1,4 @@
-"""The one way from a plan to an outcome."""
+"""Starts a run, watches it, and ends it when it has to."""
 
 import os
 import selectors
@@ -14,7 +14,7 @@ from pathlib import Path
 from ..devices.spec import Device
 from ..planning.plan import Plan
 from .events import EventReader
-from .kernel_log import KMSG, KernelLog
+from .kernel_log import KernelLog
 from .launch import REPLAY_FILE, Launch
 from .logs import CappedLog
 from .outcome import LOG_FILES, Ending, Outcome
@@ -27,11 +27,11 @@ PIPE_BYTES = 1 << 16
 
 
 class Supervisor:
-    """Runs one plan in `folder`. Other threads may look at `events.doing` meanwhile."""
-
-    def __init__(self, plan: Plan, launch: Launch, devices: Sequence[Device], folder: Path) -> None:
+    def __init__(
+        self, plan: Plan, launch: Launch, devices: Sequence[Device], folder: Path, events: EventReader
+    ) -> None:
         self.plan, self.launch, self.devices, self.folder = plan, launch, devices, folder
-        self.events = EventReader()
+        self.events = events
         self.started = time.monotonic()
         self.outcome = Outcome(
             spec=plan.spec,
@@ -44,7 +44,7 @@ class Supervisor:
         self.output_bytes = 0
         self.progress_seen, self.stalled_seconds, self.next_reading = (0, 0), 0.0, 0.0
 
-    def execute(self, stop: threading.Event, kernel_log: Path = KMSG) -> Outcome:
+    def execute(self, stop: threading.Event, kernel_log: Path) -> Outcome:
         outcome = self.outcome
         try:
             with ExitStack() as cleanup:
@@ -52,6 +52,7 @@ class Supervisor:
         except OSError as error:
             outcome.ending, outcome.problem = "set-up", f"{error.strerror}: {error.filename or self.folder}"
         outcome.seconds, outcome.reported = time.monotonic() - self.started, self.events.finish()
+        outcome.built, outcome.variants = self.events.binaries, self.events.variants
         return outcome.read_logs(self.folder)
 
     def supervise(self, stop: threading.Event, kernel_source: Path, cleanup: ExitStack) -> None:

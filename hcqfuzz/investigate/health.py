@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..devices.leases import Unavailable, lease
+from ..devices.leases import Unavailable
 from ..devices.spec import Device
 from ..execution.toolchain import find_toolchain
+from ..hosts.fleet import Need
 from ..planning.knobs import Request
 from ..planning.plan import make_plan
 from ..planning.spec import ExecState, TestSpec
@@ -34,7 +35,7 @@ class Health:
         if run.verdict != "pass" and not under_test.own_tinygrad:  # it may be that tinygrad that is broken
             installed = find_toolchain(None, under_test.tool_settings, Path(under_test.workdir))
             run, _ = replace(self.runner, toolchain=installed).run(plan, [device], "health")
-        if run.verdict == "interrupted":
+        if run.verdict in ("interrupted", "host-lost"):
             raise Unavailable
         if run.verdict != "pass":
             reason = f"failed its known-answer test in {run.id}: {run.title}"
@@ -50,11 +51,15 @@ class Health:
         db = self.runner.db
         held = holds(db)
         for device in devices:
-            if device.key in held and held[device.key]["state"] == "quarantined" and claim_retest(db, device):
-                with suppress(Unavailable), lease(lambda d=device: [d], 1, self.runner.stop):  # type: ignore[misc]
+            if (
+                (own := held.get((device.host, device.key)))
+                and own["state"] == "quarantined"
+                and claim_retest(db, device)
+            ):
+                with suppress(Unavailable), self.runner.fleet.lease(Need([device].copy, 1), self.runner.stop):
                     self.reset(device)
                     if self.test(device) and release(db, device, "quarantined"):
-                        self.runner.listener.notice(f"{device.id} passed its known-answer test and is back in use")
+                        self.runner.listener.notice(f"{device.label} passed its known-answer test and is back in use")
 
     def reset(self, device: Device) -> None:
         if not self.reset_command:
@@ -68,4 +73,4 @@ class Health:
 
         run, _ = self.runner.run(make_plan(ResetCommand, device.kind, 0, Request()), [device], "health")
         if run.verdict != "pass":
-            self.runner.listener.notice(f"the reset command failed on {device.id} in {run.id}: {run.title}")
+            self.runner.listener.notice(f"the reset command failed on {device.label} in {run.id}: {run.title}")

@@ -55,7 +55,7 @@ class Trials:
             runs = list(attempts(runner, plan, devices, 1, self.purpose, self.cached))
             if not runs or runs[0].verdict == "interrupted":
                 raise Unavailable(runs[0].title if runs else "")
-            if runs[0].verdict != "pass" and Health(runner).broken(devices):
+            if runs[0].verdict not in ("pass", "host-lost") and Health(runner).broken(devices):
                 return  # that was the card's doing
         hit, passed = same_symptom(runs[0], self.original), runs[0].verdict == "pass"
         runner.db.execute(

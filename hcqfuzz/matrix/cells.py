@@ -50,7 +50,10 @@ class Cell:
         means = {name: None if None in values else statistics.fmean(values) for name, values in known.items()}
         return {
             **asdict(self),
-            "verdict": last.verdict, "title": last.title, "bug": last.bug and f"b{last.bug}", "run": last.id,
+            "verdict": last.verdict,
+            "title": last.title,
+            "bug": last.bug and f"b{last.bug}",
+            "run": last.id,
             **{name: round(v) if v and name in ("parameters", "peak_memory") else v for name, v in means.items()},
             "total_memory": min((card["memory"] for card in last.facts.get("cards", {}).values()), default=0) or None,
             "host": last.host,

@@ -29,6 +29,7 @@ class Catalog:
     def __init__(self, paths: Sequence[Path] = (), checkout: Path | None = None) -> None:
         self.specs: dict[str, type[TestSpec]] = {}
         self.files: dict[str, Path] = {}
+        self.paths = [path.absolute() for path in paths]
         self.kinds = [kind() for kind in BUILT_IN]
         offer_original_module()
         shipped = self.load(SHIPPED / "specs", [])

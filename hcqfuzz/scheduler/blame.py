@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..devices.leases import Unavailable
-from ..devices.spec import Device
+from ..devices.spec import Device, label
 from ..investigate.attempts import CARD_MARK, attempts, plan_to_repeat, same_symptom
 from ..investigate.health import Health
 from ..runner import Runner
@@ -19,12 +19,12 @@ MOST_OTHER_CARDS = 3
 def blame(runner: Runner, health: Health, run: Run, broken: Sequence[Device]) -> None:
     """`broken` are those of the run's cards that failed their health test after it."""
     assert run.verdict and run.bug
-    plan, tried = plan_to_repeat(run), list(run.devices)
+    plan, tried = plan_to_repeat(run), run.labels
     elsewhere = None
     with suppress(Unavailable):
         for _ in range(MOST_OTHER_CARDS):
             with runner.lease(plan, avoid=tried) as others:
-                tried += [device.id for device in others]
+                tried += [device.label for device in others]
                 again = list(attempts(runner, plan, others, 1, "second card"))
                 if not again or again[0].verdict == "interrupted":
                     return
@@ -39,13 +39,18 @@ def blame(runner: Runner, health: Health, run: Run, broken: Sequence[Device]) ->
     elif broken and elsewhere:
         file_under_card(runner, run, broken)
     elif elsewhere and elsewhere.verdict == "pass":
-        update_bug(runner.db, run.bug, blame="hardware", suspect=run.device or " ".join(run.devices))
+        update_bug(
+            runner.db,
+            run.bug,
+            blame="hardware",
+            suspect=label(run.host, run.device) if run.device else " ".join(run.labels),
+        )
 
 
 def file_under_card(runner: Runner, run: Run, broken: Sequence[Device]) -> None:
     """Apart, so that a broken card does not hide a real bug with the same symptom."""
     assert run.verdict
-    cards = " ".join(device.id for device in broken)
+    cards = " ".join(device.label for device in broken)
     signature = f"{run.signature}{CARD_MARK}{run.host} {cards}"
     with runner.db.transaction():
         file_run(runner.db, run.number, Verdict(run.verdict, run.title, signature, broken[0].id, run.detail))

@@ -4,13 +4,14 @@ import math
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..devices.leases import Unavailable, has_foreign_user
+from ..devices.leases import Unavailable
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
 from ..investigate.attempts import plan_to_repeat
@@ -31,6 +32,7 @@ from .picker import Picker, Share
 from .steering import Steering
 
 IDLE_SECONDS = 0.5
+MOST_WORKERS = 10_000
 HEAD_START_SECONDS = 600
 HEARTBEAT_SECONDS = 5
 LOCAL_FOLLOW_SECONDS, REMOTE_FOLLOW_SECONDS = 2, 60
@@ -41,7 +43,7 @@ class Campaign:
     specs: Sequence[type[TestSpec]]
     requests: dict[DeviceSpec, Request]  # for each kind of device in use
     seed: int
-    jobs: int
+    jobs: int | None  # None: one for each device
     runs: int | None
     seconds: float | None
     repeat_share: float
@@ -69,20 +71,23 @@ class Daemon:
         self.started = time.monotonic()
         self.health = Health(runner, campaign.reset_command)
         self.investigator = Investigator(runner, catalog, self.picker.seconds)
-        self.job_slots = threading.Semaphore(campaign.jobs)
+        self.job_slots = threading.Semaphore(campaign.jobs or MOST_WORKERS)
         self.run_slots = None if campaign.runs is None else threading.Semaphore(campaign.runs)
         self.last_problem = ""
 
     def run(self) -> None:
         campaign, runner = self.campaign, self.runner
-        kinds = [k for k in campaign.requests for _ in [d for d in runner.devices if d.kind is k][: campaign.jobs]]
-        next_beat = 0.0
+        next_beat, hired = 0.0, Counter[DeviceSpec]()
         if campaign.follow:  # on the side, since a fetch can take minutes
             threading.Thread(target=self.follow, args=campaign.follow, daemon=True).start()
-        with ThreadPoolExecutor(len(kinds)) as threads:
-            workers = {threads.submit(self.work, kind) for kind in kinds}
+        with ThreadPoolExecutor(MOST_WORKERS) as threads:
+            workers: set[Future[None]] = set()
             try:
-                while workers:
+                while workers or not hired:
+                    for kind, devices in Counter(device.kind for device in runner.fleet.devices).items():
+                        wanted = min(devices, campaign.jobs or devices)  # more whenever a host joins
+                        workers |= {threads.submit(self.work, kind) for _ in range(hired[kind], wanted)}
+                        hired[kind] = max(hired[kind], wanted)
                     if time.monotonic() >= next_beat:
                         next_beat = time.monotonic() + HEARTBEAT_SECONDS
                         self.keep_house()
@@ -119,12 +124,11 @@ class Daemon:
 
     def work(self, kind: DeviceSpec) -> None:
         runner, specs = self.runner, self.campaign.specs_for(kind)
-        own_devices = [device for device in runner.devices if device.kind is kind]
         while not runner.stop.is_set():
             with self.job_slots:
                 if self.run_slots and not self.run_slots.acquire(blocking=False):
                     return
-                self.health.retest(own_devices)
+                self.health.retest([device for device in runner.fleet.devices if device.kind is kind])
                 if self.campaign.investigate and not self.discovery_goes_first():
                     self.investigator.take_turn(kind)
                 ran = self.fuzz_once(kind, specs)
@@ -145,14 +149,14 @@ class Daemon:
         return any(share.on_a_streak for share in self.picker.shares)
 
     def fuzz_once(self, kind: DeviceSpec, specs: Sequence[type[TestSpec]]) -> bool:
-        usable = [device for device in self.runner.usable(kind.name()) if not has_foreign_user(device)]
+        usable = Counter(d.host for d in self.runner.usable(kind.name()) if not self.runner.fleet.foreign_users(d))
         if not usable:
             self.runner.notice_once(
-                f"waiting: every {kind.name()} device is drained, quarantined or used by another process"
+                f"waiting: every {kind.name()} device is gone, drained, quarantined or used by another process"
             )
         if not usable or (picked := self.picker.pick(specs)) is None:
             return False
-        (share, seed, blind), request = picked, replace(self.campaign.requests[kind], cards=len(usable))
+        (share, seed, blind), request = picked, replace(self.campaign.requests[kind], cards=max(usable.values()))
         with ExitStack() as under_way:
             try:
                 plan = under_way.enter_context(self.steering.plan(share.spec, kind, request, seed, blind))
@@ -170,6 +174,8 @@ class Daemon:
                 self.note(share, run.title if run.verdict == "setup-error" else None)
                 if new_bug:
                     self.picker.found_bug(share)
+                if run.verdict == "host-lost":  # trying it elsewhere could take another host down
+                    return True
                 if self.should_repeat(run):
                     again = replace(plan_to_repeat(run), expected_digest=run.facts["digest"])
                     run, new_bug = runner.run(again, devices, "repeat")

@@ -65,7 +65,7 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
                 bug, is_news = db.value(insert, found.signature, found.verdict, found.title, fuzz_runs(db) + 1), True
         if bug is not None:
             state, suspect = db.execute("SELECT state, suspect FROM bugs WHERE id = ?", bug)[0]
-            if suspect and not set(suspect.split()) & set(run.devices):
+            if suspect and not set(suspect.split()) & set(run.labels):
                 update_bug(db, bug, blame="software", suspect=None)  # it was only rare
             if run.verdict is None and run.purpose == "fuzz":
                 # One that never showed again gets another try, from this new sighting.

@@ -1,6 +1,5 @@
 """Cards that get no runs: quarantined by a failed health test, or drained for a colleague."""
 
-import platform
 import sqlite3
 import time
 
@@ -9,12 +8,11 @@ from .database import Database
 
 FIRST_RETEST_SECONDS = 60
 LONGEST_RETEST_SECONDS = 3600
-HOST = platform.node()
 
 
-def holds(db: Database) -> dict[str, sqlite3.Row]:
-    """By the card's key. Draining shows in front of a quarantine."""
-    return {row["card"]: row for row in db.execute("SELECT * FROM holds WHERE host = ? ORDER BY state DESC", HOST)}
+def holds(db: Database) -> dict[tuple[str, str], sqlite3.Row]:
+    """By the host and the card's key. Draining shows in front of a quarantine."""
+    return {(row["host"], row["card"]): row for row in db.execute("SELECT * FROM holds ORDER BY state DESC")}
 
 
 def hold(db: Database, device: Device, state: str, reason: str) -> bool:
@@ -23,19 +21,19 @@ def hold(db: Database, device: Device, state: str, reason: str) -> bool:
     since: float = db.value(
         "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)"
         " ON CONFLICT DO UPDATE SET reason = excluded.reason RETURNING since",
-        *(HOST, device.key, state, reason, now, now + FIRST_RETEST_SECONDS if state == "quarantined" else None),
+        *(device.host, device.key, state, reason, now, now + FIRST_RETEST_SECONDS if state == "quarantined" else None),
     )
     return since == now
 
 
 def release(db: Database, device: Device, *states: str) -> bool:
     delete = "DELETE FROM holds WHERE host = ? AND card = ? AND state = ? RETURNING 1"
-    return sum(len(db.execute(delete, HOST, device.key, state)) for state in states) > 0
+    return sum(len(db.execute(delete, device.host, device.key, state)) for state in states) > 0
 
 
 def claim_retest(db: Database, device: Device) -> bool:
     """True for the one caller that is to test the card now. The wait doubles each time."""
     now = time.time()
     claim = "UPDATE holds SET next_test = ? + min(?, max(?, ? - since)) WHERE host = ? AND card = ? AND next_test <= ?"
-    values = (now, LONGEST_RETEST_SECONDS, FIRST_RETEST_SECONDS, now, HOST, device.key, now)
+    values = (now, LONGEST_RETEST_SECONDS, FIRST_RETEST_SECONDS, now, device.host, device.key, now)
     return bool(db.execute(claim + " RETURNING 1", *values))

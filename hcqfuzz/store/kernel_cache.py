@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..execution.launch import CACHE_FILE
 
+MOST_CACHE_BYTES = 2 << 30
 KEPT_SHARE = 0.8  # of the bound, after a trim, so that the next one is not due at once
 
 

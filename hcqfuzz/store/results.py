@@ -1,7 +1,6 @@
 """Records how a run ended."""
 
 import json
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -24,9 +23,7 @@ def replay_of(reported: Reported) -> dict[str, Any] | None:
     return None
 
 
-def finish_run(
-    db: Database, number: int, outcome: Outcome, found: Verdict, cards: dict[str, Any], kernels: Collection[str] = ()
-) -> bool:
+def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, cards: dict[str, Any]) -> bool:
     """True if the run opened a new bug."""
     folder, reported = run_folder(db, number), outcome.reported
     keep = found.verdict not in ("pass", "interrupted")
@@ -41,7 +38,7 @@ def finish_run(
     facts |= {"replay": replay_of(reported), "peak_memory": outcome.peak_memory, "readings": outcome.readings}
     facts |= {"kernel_log": outcome.kernel_log_state, "cards": cards}
     with db.transaction():
-        facts["new_kernels"] = add_kernels(db, kernels)
+        facts["new_kernels"] = add_kernels(db, outcome.variants | (outcome.built if found.verdict == "pass" else set()))
         db.execute(
             "UPDATE runs SET seconds = ?, bytes = ?, facts = ? WHERE id = ?",
             *(outcome.seconds, size, json.dumps({name: value for name, value in facts.items() if value}), number),

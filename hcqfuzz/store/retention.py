@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from .database import Database
-from .kernel_cache import cache_bytes, trim_cache
+from .kernel_cache import MOST_CACHE_BYTES, cache_bytes, trim_cache
 from .runs import run_folder
 
 RECENT_KEPT = 5
 VERSIONS_KEPT = 3
 PASSES_AT_ONCE = 2000
-MOST_CACHE_BYTES = 2 << 30
 FINISHED_WITH_FOLDER = "bytes IS NOT NULL AND verdict IS NOT NULL"
 NEEDED_RUNS = "SELECT example FROM bugs WHERE example UNION SELECT run FROM trials WHERE run"
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..devices.spec import label
 from ..errors import UserError
 from ..execution.toolchain import Toolchain
 from ..planning.plan import Plan
@@ -36,6 +37,10 @@ class Run:
     @property
     def id(self) -> str:
         return f"r{self.number}"
+
+    @property
+    def labels(self) -> list[str]:
+        return [label(self.host, device) for device in self.devices]
 
 
 def run_folder(db: Database, number: int) -> Path:

@@ -1,0 +1,1 @@
+"""Where runs happen: on this machine, or on the hosts of a Ray cluster."""
