@@ -5,6 +5,7 @@
 
 import itertools
 import json
+import math
 import os
 import shutil
 import statistics
@@ -56,8 +57,19 @@ def campaign(name, seed, flags, to_the_end):
                 runs.append({key: run[key] for key in ("spec", "seed", "changed", "verdict", "seconds")})
             if len(found) == len(TARGETS) and not to_the_end:
                 daemon.terminate()
-    kernels = count_kernels(Database(store, create=False))
-    return {"found": found, "seconds": time.monotonic() - started, "runs": runs, "kernels": kernels}
+    db = Database(store, create=False)
+    figures = {"seconds": time.monotonic() - started, "kernels": count_kernels(db), "repeats": repeats(db)}
+    return {"found": found, "runs": runs, **figures}
+
+
+def repeats(db):
+    """Seconds of fuzzing runs since the first bug was minimised: in those that met a minimised bug, and in all."""
+    query = "SELECT bugs.id, started + seconds FROM bugs JOIN runs ON runs.id = example WHERE cause IS NOT NULL"
+    minimised = dict(map(tuple, db.execute(query)))
+    since = min(minimised.values(), default=math.inf)
+    runs = db.execute("SELECT bug, started, seconds FROM runs WHERE purpose = 'fuzz' AND started > ?", since)
+    again = sum(seconds for bug, started, seconds in runs if started > minimised.get(bug, math.inf))
+    return again, sum(seconds for *_, seconds in runs)
 
 
 def pairs_covered(runs):
@@ -74,6 +86,7 @@ def summarise(name, results):
         "seconds": lambda r: r["seconds"],
         "runs per core-hour": lambda r: len(r["runs"]) * 3600 / r["seconds"],
         "checked kernels per core-hour": lambda r: r["kernels"] * 3600 / r["seconds"],
+        "% spent on minimised bugs": lambda r: 100 * r["repeats"][0] / (r["repeats"][1] or math.nan),
         "pairs of values in passing runs": lambda r: pairs_covered(r["runs"]),
     }.items():
         print(f"  {what:36}", *(f"{figure(r):6.0f}" for r in results), flush=True)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -15,6 +15,7 @@ from ..store.bugs import Bug
 from ..text import printable
 from ..triage.verdict import BUG_VERDICTS
 
+MOST_NAMES = 8
 STYLES = {"pass": "green", "timeout": "yellow", "setup-error": "magenta", "unsupported": "dim", "interrupted": "dim"}
 
 
@@ -59,10 +60,14 @@ def print_facts(out: Console, facts: Mapping[str, object]) -> None:
             out.print(Text.assemble((f"{name:<11}", "bold"), text(value)), soft_wrap=True)
 
 
+def some_of(names: Collection[str]) -> str:
+    return " ".join(list(names)[:MOST_NAMES]) + f" +{len(names) - MOST_NAMES}" * (len(names) > MOST_NAMES)
+
+
 def bug_table(bugs: Sequence[Bug]) -> Table:
     def row(bug: Bug) -> list[object]:
         name = bug.id if bug.state == "open" else f"{bug.id} {bug.state}"
-        devices = " ".join(bug.devices) + (f" on {' '.join(bug.hosts)}" if bug.hosts.keys() != {HOST} else "")
+        devices = some_of(bug.devices) + (f" on {some_of(bug.hosts)}" if bug.hosts.keys() != {HOST} else "")
         devices += f" ({show_blame(bug)})" if bug.blame else ""
         return [name, verdict_text(bug.verdict), bug.count, devices, bug.title, show_trigger(bug)]
 

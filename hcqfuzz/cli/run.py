@@ -63,8 +63,9 @@ def main(args: Namespace) -> int:
 
 
 def describe(devices: list[Device]) -> str:
-    names = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in Counter(d.id for d in devices).items())
     hosts = {device.host for device in devices}
+    counts = Counter(device.id if hosts == {HOST} else device.kind.name() for device in devices)
+    names = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in counts.items())
     return names if hosts == {HOST} else f"{names} of {count(len(hosts), 'host')}"
 
 

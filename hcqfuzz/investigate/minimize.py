@@ -67,8 +67,8 @@ class Minimiser:
         db, original = self.trials.runner.db, self.trials.original
         alike = select_runs(db, "bug = ? AND purpose = 'fuzz' ORDER BY id LIMIT 20", original.bug)
         shared = [item for item in settings if all(item in run.plan.changed.items() for run in alike)]
-        suspects = never_passed(db, dict(shared))[:MOST_SUSPECTS]
-        for guess in ([item for item in shared if any(item in some.items() for some in suspects)], shared):
+        suspects = never_passed(db, dict(settings))[:MOST_SUSPECTS]
+        for guess in ([item for item in settings if any(item in some.items() for some in suspects)], shared):
             if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(dict(guess))])[0]:
                 return guess
         return settings

@@ -1,8 +1,9 @@
 """What the runs so far say about where bugs are left, and about which plans would only meet a known one again."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .space import ALWAYS, Flags, Numbers, Space, Sums, Weights, times_held
 # zero: the least tried ones stay the most promising for ever.
 CLEARING_POWER = 5
 UNEXPLAINED = 1e-5  # the chance that a failure is flaky, or needs more than three settings
-SHARED_SYMPTOM = 0.2  # the chance that two bugs end in the same way
+SHARED_SYMPTOM = 0.1  # the chance that two bugs end in the same way
 WELL_PAST = 1.5  # times as many kernels as a failed run had built
 MOST_FAILURES = 100
 MOST_SUSPECTS = 400
@@ -33,10 +34,16 @@ class Failure:
     runs: int = 1
 
 
+def joined(failures: Sequence[Failure]) -> Failure:
+    flags, kernels = np.all([failure.flags for failure in failures], axis=0), max(f.kernels for f in failures)
+    own = any(failure.own for failure in failures)
+    return replace(failures[-1], flags=flags, own=own, kernels=kernels, runs=len(failures))
+
+
 class Beliefs:
     def __init__(self, space: Space, spec: str, history: Sequence[Tried], triggers: Sequence[Trigger]) -> None:
         self.space = space
-        self.rows = np.array([space.flags(run.changed) for run in history], np.bool_).reshape(-1, space.size)
+        self.rows = space.rows([run.changed for run in history])
         self.reached = np.array([math.inf if run.passed else run.kernels for run in history])
         self.signatures = np.array([run.signature for run in history])
         covering = np.array([run.spec == spec and (run.passed or run.running) for run in history], np.bool_)
@@ -46,12 +53,14 @@ class Beliefs:
         self.triggers = [(t.settings, 1.0 if t.spec == spec else OTHER_SPEC) for t in triggers]
 
         self.known_causes: dict[tuple[bytes, str, int], tuple[Numbers, Weights]] = {}
-        failures: list[Failure] = []
+        by_symptom: dict[str, list[Failure]] = defaultdict(list)
         failed = [(run, row) for run, row in zip(history, self.rows, strict=True) if run.failed]
         unexplained = [(run, row) for run, row in failed if not any(t.explains(run) for t in triggers)]
         for run, row in unexplained[-MOST_FAILURES:]:
             seconds = max(SHORTEST_SECONDS, run.seconds)
-            self.file(failures, Failure(run.signature, row & ~space.all_plain, run.spec == spec, seconds, run.kernels))
+            failure = Failure(run.signature, row & ~space.all_plain, run.spec == spec, seconds, run.kernels)
+            by_symptom[run.signature].append(failure)
+        failures = [failure for alike in by_symptom.values() for failure in self.grouped(alike)]
         self.failure_runs = np.array([failure.runs for failure in failures])
         self.failure_seconds = np.array([failure.seconds for failure in failures])
         self.transfer = np.array([1.0 if failure.own else OTHER_SPEC for failure in failures])
@@ -72,18 +81,23 @@ class Beliefs:
             self.known_causes[key] = combinations, cleared(chances, times_held(self.rows[past], combinations))
         return self.known_causes[key]
 
-    def file(self, failures: list[Failure], new: Failure) -> None:
-        def likelihood(failure: Failure) -> float:
-            return float(self.causes(failure)[1].sum())
-
-        for place, old in enumerate(failures):
-            if old.signature == new.signature:
-                shared, kernels = old.flags & new.flags, max(old.kernels, new.kernels)
-                both = Failure(old.signature, shared, old.own or new.own, new.seconds, kernels, old.runs + 1)
-                if likelihood(both) > SHARED_SYMPTOM * likelihood(old) * likelihood(new):
-                    failures[place] = both
-                    return
-        failures.append(new)
+    def grouped(self, alike: list[Failure]) -> list[Failure]:
+        """Of runs with one symptom. Again and again, those are joined that one combination explains best."""
+        causes = [self.causes(failure) for failure in alike]
+        owners = np.repeat(np.arange(len(alike)), [len(chances) for _, chances in causes])
+        places = np.ravel_multi_index(tuple(np.concatenate([c for c, _ in causes], axis=1)), [self.space.size] * 3)
+        _, first, kinds = np.unique(places, return_index=True, return_inverse=True)
+        price = np.log(np.concatenate([chances for _, chances in causes])[first] * SHARED_SYMPTOM)
+        # What is saved when a run no longer needs a bug of its own.
+        saving = -np.log([(chances.sum() + UNEXPLAINED) * SHARED_SYMPTOM for _, chances in causes])
+        left, groups = np.ones(len(alike), np.bool_), []
+        while len(kinds) and (gains := price + np.bincount(kinds, (saving * left)[owners])).max() > 0:
+            members = np.unique(owners[(kinds == gains.argmax()) & left[owners]])
+            if len(members) == 0:
+                break
+            left[members] = False
+            groups.append([alike[member] for member in members])
+        return [*map(joined, groups), *(failure for failure, alone in zip(alike, left, strict=True) if alone)]
 
     def list_suspects(self, failures: Sequence[Failure]) -> Sums:
         suspects, shares, owners = [np.zeros((3, 0), np.intp)], [np.zeros(0)], [np.zeros(0, np.intp)]

@@ -10,7 +10,7 @@ from .space import ALWAYS, Space, Weights
 
 CACHED_COST = 0.22  # of a run that finds everything in the cache, against one that finds nothing
 SHORTEST_SECONDS = 2  # quicker runs count alike, so that the noise in their times steers nothing
-GUESS_WEIGHT = 2  # the knob table's guesses count for as much as this many runs
+GUESS_WEIGHT = 8  # the knob table's guesses count for as much as this many runs
 MOST_PASSES = 256
 
 
@@ -31,7 +31,7 @@ class Costs:
             self.kept[option] = np.log(max(1e-3, 1 - rebuilds.get(name, 1.0)))
         self.factors[ALWAYS] = np.log(max(SHORTEST_SECONDS, usual))
         passes = passes[-MOST_PASSES:]
-        rows = np.array([space.flags(run.changed) for run in passes], np.float64).reshape(-1, space.size)
+        rows = space.rows([run.changed for run in passes]).astype(np.float64)
         self.neighbours = (1 - rows) * self.kept if cached else rows[:0]
         if passes:
             # The share that each run could have had from those before it.

@@ -22,6 +22,7 @@ PLAIN_WEIGHT = 0.1  # a bug rarely needs a knob to be left alone, but it can
 SIZE_WEIGHTS, ANY_MODE_WEIGHT = (0.5, 0.02), 0.05
 MOST_MODES = 3
 SAMPLED_COMBINATIONS = 8_000  # of each size; with fewer, all are taken
+KEPT_ROWS = 4096
 MOST_VALUES = 16  # a setting with more, like a random size, counts only as turned or not
 
 
@@ -35,6 +36,7 @@ class Space:
 
     def __init__(self, values: Mapping[str, Sequence[str]], knobs: Sequence[Knob], sizes: Collection[str]) -> None:
         self.names = sorted(values)
+        self.known: dict[int, tuple[Mapping[str, str], Flags]] = {}
         self.plain: dict[str, int] = {}
         self.turned: dict[str, int] = {}
         self.exact: dict[tuple[str, str], int] = {}
@@ -72,6 +74,15 @@ class Space:
                 flags[self.plain[name]], flags[self.turned[name]] = False, True
                 flags[self.exact.get((name, value), ALWAYS)] = True
         return flags
+
+    def rows(self, plans: Sequence[Mapping[str, str]]) -> Flags:
+        """The same runs come up at every pick, so their flags are kept, each with the plan that holds its id."""
+        if len(self.known) > len(plans) + KEPT_ROWS:
+            self.known.clear()
+        for changed in plans:
+            if id(changed) not in self.known:
+                self.known[id(changed)] = changed, self.flags(changed)
+        return np.array([self.known[id(changed)][1] for changed in plans], np.bool_).reshape(-1, self.size)
 
     def combinations(self, among: Flags) -> tuple[Numbers, Weights]:
         """Those of up to three of these options, as three rows, and the chance that each sets a bug off."""
