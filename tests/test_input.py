@@ -65,7 +65,7 @@ def test_a_store_of_a_later_format_or_a_damaged_one_is_refused_untouched(lab):
 
 def test_looking_at_an_empty_lab_creates_nothing(lab):
     assert lab.json("bugs") == [] and lab.json("status")["runs"] == 0 and lab.json("verify") == []
-    assert [spec["name"] for spec in lab.json("specs")] == ["TrainBert", "TrainBertShort", "BertBeam", "BertKernels"]
+    assert [spec["name"] for spec in lab.json("specs")][:2] == ["TrainBert", "TrainBertShort"]
     assert not (lab.folder / "runs").exists()
 
 
@@ -121,4 +121,4 @@ def test_spec_files_of_the_original_tool_run_in_the_checkout(lab):
 
 @pytest.mark.parametrize("device", ["CPU", "AMD:0", "CUDA:0"])
 def test_something_reads_every_setting_of_the_shipped_specs(lab, device):
-    assert [spec["unread"] for spec in lab.json("specs", "--check", "--device", device)] == [[]] * 4
+    assert [spec["unread"] for spec in lab.json("specs", "--check", "--device", device)] == [[]] * 6

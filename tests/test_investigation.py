@@ -101,7 +101,7 @@ def test_sizes_are_lowered_so_that_one_fault_under_many_plans_is_one_bug(lab):
             cmd, timeout = "python3 job.py", 60
     """
     lab.write("sized.py", source)
-    runs = lab.fuzz("--specs=sized.py", "--seed=1", runs=20)
+    runs = lab.fuzz("--specs=sized.py", "--seed=1", "--random-share=1", runs=20)
     assert lab.json("minimize", "b1", "--jobs=1")["runs"] <= 30  # once for each size, not for each run
     (bug,) = lab.json("bugs")
     assert bug["trigger"] == {"GPUS": "2"} and bug["count"] == sum(run["env"]["GPUS"] != "1" for run in runs) > 15

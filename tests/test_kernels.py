@@ -155,7 +155,7 @@ def test_another_order_of_summing_is_no_failure_even_under_an_exponential(lab):
         from tinygrad import Tensor
         ((Tensor.empty(12, 36) @ Tensor.empty(36, 36).T + Tensor.empty(36)) * -2).exp().realize()
     """
-    run = fuzz(lab, "PARALLEL=0 KERNEL_VARIANTS=40 DEV=CPU:X86", script=script)
+    run = fuzz(lab, "PARALLEL=0 KERNEL_VARIANTS=40 DEV=CPU:X86 NUM_CPU_THREADS=2", script=script)
     assert run["verdict"] == "pass" and run["checks"]["variants"] > 20
 
 

@@ -34,7 +34,7 @@ def plan(spec="TrainBertShort", seed=0, device="CPU", **request):
 def test_the_trainer_accepts_every_plan(spec, seed, scale, device):
     drawn = plan(spec, seed, device, scale=scale, cards=6)
     with mock.patch.dict(os.environ, drawn.env, clear=True):
-        config = read_config()
+        config = read_config({})
     assert drawn.cards == (1 if device == "CPU" else config.devices) <= 6
     assert Plan(**json.loads(json.dumps(asdict(drawn)))) == drawn
 

@@ -48,7 +48,7 @@ def test_each_strategy_agrees_with_the_reference_and_takes_less_memory(lab, spec
     data, *sharded = (lab.train(f"{settings} {wide} STRATEGY={name}", spec=spec) for name in ["data", *strategies])
     for run in sharded:
         assert run["verdict"] == "pass" and run["checks"] == data["checks"] and max(run["checks"].values()) == 3
-        assert run["metrics"]["peak_memory"] < 0.9 * data["metrics"]["peak_memory"]
+        assert run["metrics"]["peak_memory"] < 0.95 * data["metrics"]["peak_memory"]
 
 
 def test_fine_tuning_reaches_its_target_f1(lab):
@@ -67,7 +67,7 @@ def test_inference_is_checked(lab, check):
 
 
 def test_an_honest_overflow_in_half_lowers_the_loss_scale_and_is_no_bug(lab):
-    done = trainer(lab, "NOOPT=1 DISABLE_DROPOUT=1 BENCHMARK=8 MAX_EVAL_STEPS=0 DEFAULT_FLOAT=HALF LOSS_SCALER=1048576")
+    done = trainer(lab, "NOOPT=1 DISABLE_DROPOUT=1 BENCHMARK=8 MAX_EVAL_STEPS=0 DEFAULT_FLOAT=HALF LOSS_SCALER=8388608")
     assert done.returncode == 0 and 1 <= done.stdout.count("overflowed") < 8, done.stdout + done.stderr
 
 

@@ -67,7 +67,13 @@ class Minimiser:
         db, original = self.trials.runner.db, self.trials.original
         alike = select_runs(db, "bug = ? AND purpose = 'fuzz' ORDER BY id LIMIT 20", original.bug)
         shared = [item for item in settings if all(item in run.plan.changed.items() for run in alike)]
-        suspects = never_passed(db, dict(settings))[:MOST_SUSPECTS]
+
+        def rank(suspect: tuple[dict[str, str], int]) -> tuple[int, int]:
+            """What most of this bug's runs have comes first, and what fails for other bugs last."""
+            own = sum(suspect[0].items() <= run.plan.changed.items() for run in alike)
+            return -own, suspect[1] - own
+
+        suspects = [some for some, _ in sorted(never_passed(db, dict(settings)), key=rank)[:MOST_SUSPECTS]]
         for guess in ([item for item in settings if any(item in some.items() for some in suspects)], shared):
             if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(dict(guess))])[0]:
                 return guess

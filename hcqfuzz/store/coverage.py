@@ -71,8 +71,8 @@ def coverage(db: Database) -> dict[str, Any]:
     }
 
 
-def never_passed(db: Database, changed: Mapping[str, str]) -> list[dict[str, str]]:
-    """The settings of these that no passing run had, and the pairs that none had: those that failed most first."""
+def never_passed(db: Database, changed: Mapping[str, str]) -> list[tuple[dict[str, str], int]]:
+    """Those of these settings that no passing run had, then the pairs that none had, each with its failures."""
     ids = {
         row["id"]: (row["name"], row["value"])
         for row in db.execute("SELECT id, name, value FROM choices")
@@ -85,6 +85,7 @@ def never_passed(db: Database, changed: Mapping[str, str]) -> list[dict[str, str
         SELECT one, other, pairs.failures, min(a.runs - a.failures, b.runs - b.failures) AS passes
         FROM pairs JOIN choices AS a ON a.id = one JOIN choices AS b ON b.id = other
         WHERE one IN own AND other IN own AND pairs.runs = pairs.failures AND passes
-        ORDER BY 3 DESC, 4
+        ORDER BY 4
     """
-    return [dict([ids[one], ids[other]]) for one, other, *_ in db.execute(query, json.dumps(list(ids)))]
+    rows = db.execute(query, json.dumps(list(ids)))
+    return [(dict([ids[one], ids[other]]), failures) for one, other, failures, _ in rows]

@@ -14,7 +14,6 @@ from ..config import Config, Shape
 
 PAD, CLS, SEP, MASK, FIRST_WORD = range(5)
 DOCUMENTS = 6
-CLASSIFIED_DOCUMENTS = 2  # telling whether two sentences are of the same one is learnt slowly with more
 
 
 class Generated:
@@ -33,14 +32,17 @@ class Generated:
 
 def make_batch(shape: Shape, seed: int, split: Literal["train", "eval"], index: int, size: int) -> Batch:
     length, middle = shape.seq_len, shape.seq_len // 2
-    documents = CLASSIFIED_DOCUMENTS if shape.classifies else DOCUMENTS
-    corpus = np.random.default_rng([seed, STREAMS["corpus"]]).integers(FIRST_WORD, shape.vocab, (documents, length))
+    corpus = np.random.default_rng([seed, STREAMS["corpus"]]).integers(FIRST_WORD, shape.vocab, (DOCUMENTS, length))
     rng = np.random.default_rng([seed, STREAMS[split], index])
     place, rows = np.arange(length), np.arange(size)[:, None]
 
-    first = rng.integers(documents, size=(size, 1))
-    unrelated = rng.integers(2, size=(size, 1))
-    second = (first + unrelated * rng.integers(1, documents, (size, 1))) % documents
+    first = rng.integers(DOCUMENTS, size=(size, 1))
+    label = rng.integers(2, size=(size, 1))
+    second = (first + label * rng.integers(1, DOCUMENTS, (size, 1))) % DOCUMENTS
+    if shape.classifies:
+        # Class 1 has both sentences from one certain document. "From the same one" is not learnt reliably.
+        mix = np.where(label, 0, rng.integers(1, 4, (size, 1)))
+        first, second = mix // 2, mix % 2
     last = length - 1 - rng.integers(length // 8 + 1, size=(size, 1))
     words = np.where(place <= middle, corpus[first, place], corpus[second, place])
     tokens = np.select([place == 0, (place == middle) | (place == last), place > last], [CLS, SEP, PAD], words)
@@ -63,5 +65,5 @@ def make_batch(shape: Shape, seed: int, split: Literal["train", "eval"], index: 
         masked_lm_positions=ids(positions * used),
         masked_lm_ids=ids(answers * used),
         masked_lm_weights=used.astype(np.float32),
-        next_sentence_labels=ids(unrelated),
+        next_sentence_labels=ids(label),
     )
