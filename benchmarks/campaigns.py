@@ -1,6 +1,6 @@
 """How soon a campaign finds a fixed set of faults, against a blind loop on the same core.
 
-`--only 1` measures just the blind side, `--only 2` just hcqfuzz's; what is missing is left out of the summary.
+`--only 1` measures just the blind campaigns, `--only 2` hcqfuzz's, and `--only 3` the list of plans.
 """
 
 import itertools
@@ -100,10 +100,11 @@ def with_caches(run):
 
 
 seeds = range(1, args.seeds + 1)
-if args.only != 2:
+if args.only in (0, 1):
     summarise("blind", [benchmark.once(f"blind {n}", lambda n=n: campaign("blind", n, BLIND, False)) for n in seeds])
-if args.only != 1:
+if args.only in (0, 2):
     summarise("hcqfuzz", [benchmark.once(f"ours {n}", lambda n=n: campaign("ours", n, [], n == 1)) for n in seeds])
+if args.only in (0, 3):
     blind = [run for n in seeds for run in benchmark.results.get(f"blind {n}", {"runs": []})["runs"]]
     if listed := [run for run in blind if run["verdict"] == "pass"][: args.plans]:
         ours = [benchmark.once(f"plan {n}", lambda run=run: with_caches(run)) for n, run in enumerate(listed)]

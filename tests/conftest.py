@@ -24,6 +24,8 @@ nasty = "<script>window.hacked=1</script><img src=x onerror=hacked=1>\x1b[2J\x1b
 nasty += os.environ["NASTY"]
 os.write(1, nasty.encode(errors="surrogateescape") + b"\xff\xfe\x00\n")
 with open(os.environ["HCQFUZZ_EVENTS"], "w") as events:
+    for step, loss in ((1, 1.0), (2, 1 + 3e-16), (10**400, 1), (3, 1e308), (4, "nan")):
+        print(json.dumps({"event": "step", "step": step, "steps": 9, "loss": loss, "seconds": 5e-324}), file=events)
     for event in ("notice", "failure"):
         texts = dict.fromkeys(["text", "title", "detail"], nasty + "\ud800")
         print(json.dumps({"event": event, "verdict": "wrong-result"} | texts), file=events)

@@ -156,6 +156,18 @@ def test_each_new_bug_and_regression_is_announced_once(lab, webhook):
     assert "sesame" not in lab.error("run", "--notify=nonsense://sesame")
 
 
+def test_a_quarantine_is_announced_and_shown(lab, webhook):
+    source = """
+        from hcqfuzz import DeviceSpec
+        class BROKEN(DeviceSpec):
+            scale = "small"
+            def pin(self, target, cards): return {"CC": "false"}
+    """
+    lab.fuzz(f"--specs={lab.write('broken.py', source)}", "--device=BROKEN", lab.spec("sys.exit(3)"), webhook.flag)
+    assert sum(message["title"].endswith("is quarantined") for message in webhook.messages) == 1
+    assert b"failed its known-answer test" in get(lab.dashboard(), "/devices")
+
+
 def test_a_notifier_that_never_answers_holds_nothing_up(lab, webhook):
     webhook.answer.clear()
     assert len(lab.fuzz(lab.spec("sys.exit(3)"), webhook.flag, runs=5)) == 5 and webhook.messages

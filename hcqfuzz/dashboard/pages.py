@@ -89,9 +89,9 @@ def run(db: Database, params: Params, state: Values, target: str) -> Values:
     values["log"] = open_window(run, params)
     values["doing"] = next((other["doing"] for other in state["running"] if other["id"] == run.id), "")
     steps = run.facts.get("steps", [])
-    if losses := [(step, loss) for step, loss, _ in steps if loss is not None]:
+    if losses := [(step, loss) for step, loss, _ in steps if None not in (step, loss)]:
         values["loss_chart"] = charts.lines("Loss by step", {"line": losses, "dots": run.facts.get("reference", [])})
-    if times := [(step, 1000 * seconds) for step, _, seconds in steps if seconds and seconds > 0]:
+    if times := [(step, 1000 * seconds) for step, _, seconds in steps if None not in (step, seconds)]:
         values["time_chart"] = charts.lines("Milliseconds by step", {"line": times})
     return values
 

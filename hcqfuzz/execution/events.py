@@ -14,8 +14,9 @@ FIRST_STEPS, MOST_STEPS = 10, 100  # that are kept for the run's charts; a long 
 CACHE_RESULTS = ("hits", "misses", "audited", "stale")
 
 
-def finite(number: str | float) -> float | None:
-    return float(number) if math.isfinite(float(number)) else None
+def finite(number: Any) -> float | None:
+    """To six digits, and within what a chart can scale its axis to."""
+    return float(f"{float(number):.6g}") if float(number) == 0 or 1e-30 < abs(float(number)) < 1e30 else None
 
 
 class EventReader:
@@ -56,12 +57,12 @@ class EventReader:
             case "step":
                 self.doing = f"step {event['step']} of {event['steps']}, loss {event['loss']}"
                 if (step := int(event["step"])) % self.step_stride == 0 or step <= FIRST_STEPS:
-                    reported.steps.append([step, finite(event["loss"]), finite(event.get("seconds", 0))])
+                    reported.steps.append([finite(step), finite(event["loss"]), finite(event.get("seconds", 0))])
                 if len(reported.steps) > MOST_STEPS:
                     self.step_stride *= 2
                     del reported.steps[FIRST_STEPS + 1 :: 2]
             case "reference" if len(reported.reference) < MOST_STEPS:
-                reported.reference.append([int(event["step"]), finite(event["loss"])])
+                reported.reference.append([finite(event["step"]), finite(event["loss"])])
             case "search":
                 self.searching, self.candidates = {"kernel": event["kernel"], "name": event["name"]}, {}
                 self.doing = f"trying variants of {event['name']}"
@@ -77,7 +78,7 @@ class EventReader:
                 self.variants.update(map(str, event.get("kernels", ())))
                 reported.closest |= dict(event.get("closest", {}))
             case "metrics":
-                reported.metrics = {str(k): None if v is None else finite(v) for k, v in dict(event["metrics"]).items()}
+                reported.metrics = {str(k): float(v) for k, v in dict(event["metrics"]).items() if v is not None and math.isfinite(v)}
             case "digest":
                 reported.digest, reported.repeatable = str(event["digest"]), bool(event["repeatable"])
             case "failure" if reported.failure is None:

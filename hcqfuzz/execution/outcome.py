@@ -22,7 +22,7 @@ class Reported:
     repeatable: bool = False
     steps: list[list[float | None]] = field(default_factory=list)  # step, loss, seconds
     reference: list[list[float | None]] = field(default_factory=list)  # step, and the loss that it should have had
-    metrics: dict[str, float | None] = field(default_factory=dict)  # times, rates and sizes, by name
+    metrics: dict[str, float] = field(default_factory=dict)  # times, rates and sizes, by name
     kernels: int = 0
     kernels_digest: str = ""
     choices: dict[str, list[Any]] = field(default_factory=dict)  # BEAM's optimisations, by kernel

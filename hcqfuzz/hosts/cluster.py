@@ -101,10 +101,11 @@ class Cluster(Fleet):
                 host.news = ray.get(agent.news.remote(list(map(key_of, host.devices))), timeout=SILENT_SECONDS)
                 self.served[key].set()
                 host.gone.wait(NEWS_SECONDS)
-        except (ray.exceptions.RayError, UserError) as error:
+        except (ray.exceptions.RayError, UserError, OSError) as error:
             if not host.devices:
                 self.refuse(host, error)
-        self.served[key].set()
+        finally:
+            self.served[key].set()
         if not self.closed.is_set():
             self.leave(host)
             if not self.closed.wait(RETRY_SECONDS if key in self.refusals else 0):
@@ -183,9 +184,8 @@ class Cluster(Fleet):
         for name in sorted(free, key=lambda name: (-len(free[name]), self.hosts[name].last_tried)):
             if len(free[name]) >= (count := need.cards or len(by_host[name])):
                 self.hosts[name].last_tried = time.monotonic()
-                return (
-                    (free[name][number % len(free[name]) :] + free[name])[:count] if count == 1 else free[name][:count]
-                )
+                turn = number % len(free[name]) if count == 1 else 0  # past one that another daemon holds
+                return free[name][turn : turn + count]
             if count > 1 and self.reserved.get(number) not in free:
                 self.reserved[number] = name
         return []

@@ -3,6 +3,7 @@
 A stage's set only grows. tinygrad memoises, so what it read for one kernel may shape a later one unread.
 """
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ class Reads:
         """Looking does not count as a read."""
         if not name.startswith(IN_CONTEXT):
             data = self.environment._data.get(os.fsencode(name))  # type: ignore[attr-defined]
-            return None if data is None else os.fsdecode(data)
+            return None if data is None else hashlib.sha256(data).hexdigest()[:16]  # it could be a secret
         variable = self.variables.get(name[1:])
         if variable is None:
             return None

@@ -83,7 +83,7 @@ class Daemon:
         with ThreadPoolExecutor(MOST_WORKERS) as threads:
             workers: set[Future[None]] = set()
             try:
-                while workers or not hired:
+                while workers or not (hired or runner.stop.wait(0.1)):
                     for kind, devices in Counter(device.kind for device in runner.fleet.devices).items():
                         wanted = min(devices, campaign.jobs or devices)  # more whenever a host joins
                         workers |= {threads.submit(self.work, kind) for _ in range(hired[kind], wanted)}
