@@ -1,5 +1,6 @@
 """How soon a campaign finds a fixed set of faults, against a blind loop on the same core.
 
+The first `--whole` of hcqfuzz's campaigns go on to the time limit, and the others until they have found all.
 `--only 1` measures just the blind campaigns, `--only 2` hcqfuzz's, and `--only 3` the list of plans.
 """
 
@@ -25,9 +26,9 @@ TARGETS = {
     "FUSE_OPTIM=1": "weight change is wrong",
     "REDUCEOP_SPLIT_THRESHOLD=16": "hang",
     **{fault.settings: f"planted {name}" for name, fault in HIDDEN_FAULTS.items()},
-    HIDDEN_FAULTS["all-to-all"].settings: "loss or gradients",
+    HIDDEN_FAULTS["all-to-all"].settings: "wrong-result: loss or gradients",
 }
-benchmark = Benchmark("campaigns", __doc__, seeds=3, seconds=1200, plans=60, core=0, only=0)
+benchmark = Benchmark("campaigns", __doc__, seeds=3, seconds=1200, plans=60, core=0, only=0, whole=1)
 args, (first, *others) = benchmark.args, HIDDEN_FAULTS.values()
 os.sched_setaffinity(0, {args.core})
 tinygrad = ["--tinygrad", plant(first, benchmark.folder / "planted", *others)]
@@ -103,7 +104,9 @@ seeds = range(1, args.seeds + 1)
 if args.only in (0, 1):
     summarise("blind", [benchmark.once(f"blind {n}", lambda n=n: campaign("blind", n, BLIND, False)) for n in seeds])
 if args.only in (0, 2):
-    summarise("hcqfuzz", [benchmark.once(f"ours {n}", lambda n=n: campaign("ours", n, [], n == 1)) for n in seeds])
+    summarise(
+        "hcqfuzz", [benchmark.once(f"ours {n}", lambda n=n: campaign("ours", n, [], n <= args.whole)) for n in seeds]
+    )
 if args.only in (0, 3):
     blind = [run for n in seeds for run in benchmark.results.get(f"blind {n}", {"runs": []})["runs"]]
     if listed := [run for run in blind if run["verdict"] == "pass"][: args.plans]:

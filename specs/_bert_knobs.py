@@ -142,8 +142,8 @@ KNOBS = [
     Knob("TRANSCENDENTAL", None, [2], rebuilds=0.7),
     Knob("DISABLE_FAST_IDIV", None, [0], rebuilds=0.7),
     # Kernel optimisation
-    Knob("BEAM", scaled(0, 0, 5), [0, 1, 2, 3, 4, 5], weight=2, slowdown=4),
-    Knob("JITBEAM", None, [1, 2], when=jitted, weight=0.5, slowdown=4),
+    Knob("BEAM", scaled(0, 0, 5), [0, 1, 2, 3, 4, 5], weight=2, slowdown=4, seeded=True),
+    Knob("JITBEAM", None, [1, 2], when=jitted, weight=0.5, slowdown=4, seeded=True),
     Knob("BEAM_STRIDE", beam_stride),
     Knob("BEAM_UOPS_MAX", lambda s: scaled(1500, 10000, 10000)(s) if beam(s) else None, [300, 3000], when=beam),
     Knob("BEAM_UPCAST_MAX", lambda s: scaled(32, 256, 256)(s) if beam(s) else None, [8, 64], when=beam),
@@ -152,7 +152,7 @@ KNOBS = [
     Knob("BEAM_PADTO", None, [1], when=lambda s: beam(s) or s.number("RANDOM_OPTS"), weight=3),
     Knob("IGNORE_BEAM_CACHE", lambda s: 1 if beam(s) else None),
     Knob("IGNORE_JIT_FIRST_BEAM", scaled(None, 1, 1), [0, 1], when=lambda s: beam(s) and jitted(s)),
-    Knob("RANDOM_OPTS", None, [1, 2, 4], when=lambda s: not beam(s), weight=4),
+    Knob("RANDOM_OPTS", None, [1, 2, 4], when=lambda s: not beam(s), weight=4, seeded=True),
     Knob(
         "NOOPT",
         None,

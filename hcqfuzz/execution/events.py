@@ -78,7 +78,9 @@ class EventReader:
                 self.variants.update(map(str, event.get("kernels", ())))
                 reported.closest |= dict(event.get("closest", {}))
             case "metrics":
-                reported.metrics = {str(k): float(v) for k, v in dict(event["metrics"]).items() if v is not None and math.isfinite(v)}
+                reported.metrics = {
+                    str(k): float(v) for k, v in dict(event["metrics"]).items() if v is not None and math.isfinite(v)
+                }
             case "digest":
                 reported.digest, reported.repeatable = str(event["digest"]), bool(event["repeatable"])
             case "failure" if reported.failure is None:

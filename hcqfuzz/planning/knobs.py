@@ -48,6 +48,7 @@ class Knob:
     # Two first guesses for the scheduler, which corrects them from the runs that it times.
     slowdown: float | Mapping[str, float] = 1.0  # of a run when it is turned, or for each value
     rebuilds: float = 1.0  # the share of a run's work that cannot come from the cache when its value changes
+    seeded: bool = False  # once it is turned, every seed has kernels of its own
 
     def plain_value(self, settings: Settings) -> str | None:
         value = self.plain(settings) if callable(self.plain) else self.plain

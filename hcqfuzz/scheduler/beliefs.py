@@ -61,7 +61,6 @@ class Beliefs:
             failure = Failure(run.signature, row & ~space.all_plain, run.spec == spec, seconds, run.kernels)
             by_symptom[run.signature].append(failure)
         failures = [failure for alike in by_symptom.values() for failure in self.grouped(alike)]
-        self.failure_runs = np.array([failure.runs for failure in failures])
         self.failure_seconds = np.array([failure.seconds for failure in failures])
         self.transfer = np.array([1.0 if failure.own else OTHER_SPEC for failure in failures])
         self.suspects = self.list_suspects(failures)
@@ -105,7 +104,8 @@ class Beliefs:
             combinations, chances = self.causes(failure)
             likeliest = np.argsort(-chances)[:MOST_SUSPECTS]
             suspects.append(combinations[:, likeliest])
-            shares.append(chances[likeliest] / (chances[likeliest].sum() + UNEXPLAINED))
+            doubt = UNEXPLAINED * 0.01 ** (failure.runs - 1)  # what keeps coming back is no accident
+            shares.append(chances[likeliest] / (chances[likeliest].sum() + doubt))
             owners.append(np.full(len(likeliest), number))
         parts = np.concatenate(suspects, axis=1), np.concatenate(shares), np.concatenate(owners)
         return Sums(*parts, (len(failures), self.space.size))
@@ -117,8 +117,7 @@ class Beliefs:
     def gets_through(self, flags: Flags, nearby: Weights) -> tuple[Weights, Weights]:
         """The chance that each plan meets none of the failures not yet minimised, and its seconds if it does."""
         hit = np.minimum(1, self.suspects.around(flags, nearby)) * self.transfer
-        # Each repeat counts, so a failure that the settings explain badly is left alone in the end too.
-        return np.prod((1 - hit) ** self.failure_runs, axis=1), hit @ self.failure_seconds / (hit.sum(axis=1) + 1e-9)
+        return np.prod(1 - hit, axis=1), hit @ self.failure_seconds / (hit.sum(axis=1) + 1e-9)
 
     def misses_triggers(self, changed: dict[str, str]) -> float:
         return math.prod(1 - certainty for settings, certainty in self.triggers if settings.items() <= changed.items())

@@ -10,7 +10,8 @@ from .space import ALWAYS, Space, Weights
 
 CACHED_COST = 0.22  # of a run that finds everything in the cache, against one that finds nothing
 SHORTEST_SECONDS = 2  # quicker runs count alike, so that the noise in their times steers nothing
-GUESS_WEIGHT = 8  # the knob table's guesses count for as much as this many runs
+GUESS_WEIGHT = 16  # the knob table's guesses count for as much as this many runs
+SEEDED_KEPT = 0.3  # its schedules, and the kernels that have few variants
 MOST_PASSES = 256
 
 
@@ -33,6 +34,8 @@ class Costs:
         passes = passes[-MOST_PASSES:]
         rows = space.rows([run.changed for run in passes]).astype(np.float64)
         self.neighbours = (1 - rows) * self.kept if cached else rows[:0]
+        seeded = [space.turned[knob.name] for knob in knobs if knob.seeded and knob.name in space.turned]
+        self.neighbours[:, seeded] = np.log(SEEDED_KEPT)
         if passes:
             # The share that each run could have had from those before it.
             kept = np.tril(np.exp(rows @ self.neighbours.T), -1).max(axis=1, initial=0)

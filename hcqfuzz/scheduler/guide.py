@@ -21,7 +21,7 @@ from .space import MOST_VALUES, Flags, Space, Weights
 Changed = dict[str, str]
 SURVEYED_SEEDS = 64
 CANDIDATE_SEEDS, STARTING_SEEDS = 32, 6  # without a knob table, and with one
-NEW_KERNELS_WORTH = 0.02  # in bugs, for a run whose kernels are all new
+NEW_KERNELS_WORTH = 0.5  # so much more is expected of a run whose kernels are all new
 MOST_MOVES = 120
 LEAST_GAIN = 1.001
 
@@ -37,7 +37,7 @@ class Outlook:
         """The promise of each of the plans `nearby`, known triggers aside."""
         plans = nearby.astype(np.float64)
         fresh = self.costs.fresh_share(plans)
-        worth = self.beliefs.bugs_in_reach(flags, plans) + NEW_KERNELS_WORTH * fresh
+        worth = self.beliefs.bugs_in_reach(flags, plans) * (1 + NEW_KERNELS_WORTH * fresh)
         through, seconds_lost = self.beliefs.gets_through(flags, plans)
         seconds = through * self.costs.seconds(plans, fresh) + (1 - through) * seconds_lost
         return worth * through / seconds

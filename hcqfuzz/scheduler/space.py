@@ -63,6 +63,8 @@ class Space:
         self.owners, self.size = np.array(owners), len(weights)
         self.weights = np.array(weights) / (sum(weights[1:]) or 1.0)
         self.weights[ALWAYS] = 1.0
+        # What the table turns often is in common use: seldom broken outright, often in combination.
+        self.alone = np.array([1.0, *(importance.get(self.names[owner], 1.0) ** -2 for owner in owners[1:])])
         self.all_plain = np.zeros(self.size, np.bool_)
         self.all_plain[[ALWAYS, *self.plain.values()]] = True
         self.all_combinations = self.combinations(np.ones(self.size, np.bool_))
@@ -93,6 +95,7 @@ class Space:
             if len(options) ** size <= orders * SAMPLED_COMBINATIONS:
                 chosen = options[places(len(options), size)]
                 chance = expected * orders * self.weights[chosen].prod(axis=1)
+                chance *= self.alone[chosen[:, 0]] if size == 1 else 1
             else:
                 share = self.weights[options].sum()
                 chosen = np.random.default_rng(0).choice(
