@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,12 @@ def test_a_setting_that_nothing_reads_still_hits_and_no_cache_means_none(lab, ru
     run()
     assert run("--set=UNREAD=1")["cache"].keys() == {"hits"}
     assert run("--no-cache")["cache"] == {}
+
+
+def test_no_value_from_the_environment_is_kept(lab, run):
+    run(spoilt(lab, "os.environ.copy().get(b'')", "os.get_exec_path()"), "--set=MY_TOKEN=sesame")
+    assert b"MY_TOKEN" in (kept := b"".join(map(Path.read_bytes, (lab.folder / "runs/cache").iterdir())))
+    assert b"sesame" not in kept
 
 
 def test_a_spec_has_to_ask_for_the_cache(lab):

@@ -24,7 +24,7 @@ class Reads:
 
         class WatchedEnvironment(type(os.environ)):  # type: ignore[misc]
             def __getitem__(self, name: str) -> Any:
-                reads.note([name])
+                reads.note([os.fsdecode(name)])
                 return super().__getitem__(name)
 
         self.environment = os.environ

@@ -69,7 +69,8 @@ class Bert:
 
     def layer(self, x: Tensor, input_mask: Tensor, name: str) -> Tensor:
         x = self.add_and_norm(x, self.attention(x, input_mask, f"{name}.attention.self"), f"{name}.attention.output")
-        wide = self.dense(x, f"{name}.intermediate.dense").gelu(approximate="none")
+        # Without `contiguous`, GELU is worked out again for every term of the products that use it.
+        wide = self.dense(x, f"{name}.intermediate.dense").gelu(approximate="none").contiguous()
         return self.add_and_norm(x, wide, f"{name}.output")
 
     def attention(self, x: Tensor, input_mask: Tensor, name: str) -> Tensor:
