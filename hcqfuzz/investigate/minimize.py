@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from ..devices.spec import DeviceSpec
@@ -73,7 +74,11 @@ class Minimiser:
             own = sum(suspect[0].items() <= run.plan.changed.items() for run in alike)
             return -own, suspect[1] - own
 
-        suspects = [some for some, _ in sorted(never_passed(db, dict(settings)), key=rank)[:MOST_SUSPECTS]]
+        ranked = sorted(
+            ((rank(suspect), suspect[0]) for suspect in never_passed(db, dict(settings))), key=itemgetter(0)
+        )
+        # All that tie are taken, so a guess that nothing supports comes out too large to try.
+        suspects = [some for place, some in ranked if place <= ranked[:MOST_SUSPECTS][-1][0]]
         for guess in ([item for item in settings if any(item in some.items() for some in suspects)], shared):
             if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(dict(guess))])[0]:
                 return guess
