@@ -76,9 +76,7 @@ def test_missing_or_damaged_data_is_a_set_up_error_that_names_the_file(lab, prep
         assert run["verdict"] == "setup-error"
         return run["title"]
 
-    assert "data/eval.pkl" in problem(SAME_SHAPE) and "./none" in problem("INIT_CKPT_DIR=./none").replace(
-        "none", "./none"
-    )
+    assert "data/eval.pkl" in problem(SAME_SHAPE) and "nowhere" in problem("INIT_CKPT_DIR=nowhere")
     prepare("text.txt", "data")
     assert "BERT_SEQ_LEN is 20" in problem(f"{SAME_SHAPE} BERT_SEQ_LEN=20")
     (shard := lab.folder / "data/train/00000.pkl").write_bytes(shard.read_bytes()[:5000])
@@ -122,6 +120,7 @@ def test_an_epoch_has_each_sample_once_and_a_cursor_resumes_it(sizes, batch_size
         "\ufeff" + PAIRS.replace("\n", "\r\n"),
         "My pairs\n\n" + PAIRS.replace("Quality", "QUALITY").replace("\n", "\n\t\t\n"),
         PAIRS.replace('He said, "no.', '"He said, ""no."'),
+        '"label"\t"sentence1"\t"sentence2"\n"1"\t"He said, ""no."\t"He refused."\n"0"\t"A; b"\t"C, d"',
         'sentence1,sentence2,label\n"He said, ""no.",He refused.,1\nA; b,"C, d",0\n',
         'Label;Sentence 1;Sentence 2\n1;"He said, ""no.";He refused.\n0;"A; b";C, d',
     ],

@@ -133,6 +133,7 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the scheduler's matrices are small, and the cores are for the runs
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

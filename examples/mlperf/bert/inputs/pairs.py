@@ -17,26 +17,26 @@ MOST_TITLE_LINES = 10
 MOST_BYTES = 256 << 20
 
 
-def split(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
-    if separator != "\t":
+def split(lines: Iterator[str], separator: str, quoted: bool) -> Iterator[list[str]]:
+    if separator != "\t" or quoted:
         return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
     # MRPC's sentences have quotes that close nothing. A spreadsheet wraps those in more quotes.
     def unquoted(cell: str) -> str:
-        is_wrapped = re.fullmatch(r'"(?:[^"]|"")*+"', cell) and ('""' in cell or len(cell) == 3)
+        is_wrapped = re.fullmatch(r'"(?:[^"]|"")*+"', cell) and '""' in cell
         return cell[1:-1].replace('""', '"') if is_wrapped else cell
 
     return (list(map(unquoted, line.split("\t"))) for line in lines)
 
 
-def find_header(lines: Iterator[str]) -> tuple[int, str, list[int], int]:
-    """Its line number, its separator, which columns have the label and the sentences, and how many there are."""
+def find_header(lines: Iterator[str]) -> tuple[int, str, list[int], list[str]]:
+    """Its line number, its separator, which columns have the label and the sentences, and its cells."""
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
         for separator in "\t,;":
             names = [re.sub(r"[\W_]", "", name.lower()) for name in line.split(separator)]
             places = [names.index(name) for choices in COLUMNS for name in choices if name in names]
             if len(places) == len(COLUMNS):
-                return number, separator, places, len(names)
+                return number, separator, places, line.split(separator)
     raise ValueError("no header names the columns Quality, #1 String and #2 String, or label, sentence1 and sentence2")
 
 
@@ -45,14 +45,17 @@ def read_pairs(file: Path) -> list[tuple[int, str, str]]:
         if file.stat().st_size > MOST_BYTES:
             raise ValueError("it is over 256M")
         lines, pairs = lines_of(file), []
-        header, separator, places, width = find_header(lines)
-        for number, cells in enumerate(split(lines, separator), header + 1):
+        header, separator, places, headings = find_header(lines)
+        width, quoted = len(headings), headings[0].startswith('"')
+        for number, cells in enumerate(split(lines, separator, quoted), header + 1):
             if any(cell.strip() for cell in cells):
                 if len(cells) <= max(places) or any(cell.strip() for cell in cells[width:]):
                     raise ValueError(f"line {number} has {len(cells)} columns, and the header {width}")
                 label, first, second = (cells[place].strip() for place in places)
                 if label not in ("0", "1"):
                     raise ValueError(f"line {number} has the label {label[:20]!r}, which is not 0 or 1")
+                if not first or not second:
+                    raise ValueError(f"line {number} lacks a sentence")
                 pairs.append((int(label), first, second))
         if not any(label for label, _, _ in pairs):
             raise ValueError("it has no pair with the label 1")
