@@ -91,7 +91,7 @@ def run(db: Database, params: Params, state: Values, target: str) -> Values:
     steps = run.facts.get("steps", [])
     if losses := [(step, loss) for step, loss, _ in steps if None not in (step, loss)]:
         values["loss_chart"] = charts.lines("Loss by step", {"line": losses, "dots": run.facts.get("reference", [])})
-    if times := [(step, 1000 * seconds) for step, _, seconds in steps if None not in (step, seconds)]:
+    if times := [(step, 1000 * seconds) for step, _, seconds in steps[2:] if None not in (step, seconds)]:
         values["time_chart"] = charts.lines("Milliseconds by step", {"line": times})
     return values
 

@@ -67,7 +67,7 @@ def attach(address: str) -> Any:
             raise UserError(f"{address} did not answer as a Ray head that has this machine as a node") from None
         except Exception as error:
             if re.search("authenticat|token", str(error), re.IGNORECASE):
-                raise UserError(f"Ray at {address} needs another token; see RAY_AUTH_MODE and RAY_AUTH_TOKEN") from None
+                raise UserError("Ray's token is missing or wrong; see RAY_AUTH_MODE and RAY_AUTH_TOKEN") from None
             raise UserError(f"cannot attach to Ray at {address}: {' '.join(str(error).split())[:300]}") from None
     sys.stdout = sys.stderr  # Ray prints its news of nodes there, which would land in the middle of --json
     return ray
