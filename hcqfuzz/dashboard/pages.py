@@ -8,8 +8,7 @@ from typing import Any
 
 from ..investigate.report import evidence
 from ..outputs import matrix_table
-from ..outputs.records import bug_details
-from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
+from ..store.bugs import LIVE_STATES, example_run, list_bugs, related
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time
 from ..store.matrix import latest_cells
@@ -70,7 +69,7 @@ def bug(db: Database, params: Params, state: Values, target: str) -> Values:
     run, sightings = example_run(db, bug), recent_sightings(db, bug.number)
     text = evidence(run) if files_of(run) else run.detail or run.title
     values: Values = {"bug": bug, "run": run, "evidence": text.split("\n"), "failure_line": failure_line(text)}
-    values["related"] = [get_bug(db, int(name[1:])) for name in bug_details(db, bug)["related"]]
+    values["related"] = related(bug, list_bugs(db, "cause IS NOT NULL"))
     values["settings"] = over_represented(db, [changed for _, changed in sightings])[:8]
     values |= {"page": chosen_runs(params, db, 10, bug=bug.number), "sightings": len(sightings)}
     if len(sightings) > 1:

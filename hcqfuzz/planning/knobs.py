@@ -45,7 +45,7 @@ class Knob:
     values: Sequence[Value] | Callable[[Settings], Sequence[Value]] = ()
     when: Callable[[Settings], object] = lambda settings: True  # it leaves its plain value only if this holds
     weight: float = 1.0  # how much likelier than others it is to be turned; infinite: drawn afresh in every plan
-    # Two first guesses for the scheduler, which corrects them from the runs that it times.
+    # First guesses for the scheduler, which corrects them from the runs that it times.
     slowdown: float | Mapping[str, float] = 1.0  # of a run when it is turned, or for each value
     rebuilds: float = 1.0  # the share of a run's work that cannot come from the cache when its value changes
     seeded: bool = False  # once it is turned, every seed has kernels of its own

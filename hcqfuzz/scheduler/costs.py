@@ -41,10 +41,11 @@ class Costs:
             kept = np.tril(np.exp(rows @ self.neighbours.T), -1).max(axis=1, initial=0)
             seconds = np.maximum(SHORTEST_SECONDS, [run.seconds for run in passes])
             inputs = rows * ~space.all_plain
-            errors = np.log(seconds / with_cache(1 - kept)) - rows @ self.factors
+            uncached = np.log(seconds / with_cache(1 - kept))
+            errors = uncached - rows @ self.factors
             inputs -= inputs.mean(axis=0)
             self.factors += np.linalg.solve(inputs.T @ inputs + GUESS_WEIGHT * np.eye(space.size), inputs.T @ errors)
-            self.factors[ALWAYS] += np.mean(np.log(seconds / with_cache(1 - kept)) - rows @ self.factors)
+            self.factors[ALWAYS] += np.mean(uncached - rows @ self.factors)
 
     def fresh_share(self, plans: Weights) -> Weights:
         """Of each plan's kernels, judging by the most similar earlier run."""
