@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from .devices.leases import Unavailable
 from .devices.spec import Device
+from .execution.caches import keep_newest
 from .execution.job import Job
 from .execution.kernel_log import KMSG
 from .execution.toolchain import Toolchain, refreshed, source_stamp
@@ -21,7 +22,6 @@ from .planning.plan import Plan
 from .store.database import Database
 from .store.holds import holds
 from .store.results import finish_run
-from .store.retention import keep_newest
 from .store.runs import Run, begin_run, get_run, run_folder
 from .triage.rules import triage
 from .units import show_size

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from conftest import pins
+from hcqfuzz.execution.caches import cache_bytes, trim_cache
 from hcqfuzz.execution.launch import CACHE_FILE
 from hcqfuzz.execution.toolchain import compiler_settings
-from hcqfuzz.store.kernel_cache import cache_bytes, trim_cache
 from planted import Fault, plant
 
 PROGRAM = """

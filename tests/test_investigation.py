@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from conftest import pins, wait_until
 from hcqfuzz.investigate.odds import miss_chance, runs_needed
 from hcqfuzz.investigate.reduction import needed_items
-from hcqfuzz.investigate.report import block
+from hcqfuzz.outputs.report import block
 from hcqfuzz.probe.shrink import shrink
 
 HARMLESS = " ".join(f"{name}=1" for name in "CDEFGHIJKL")

@@ -1,18 +1,12 @@
 """From parsed arguments to the objects that commands work with."""
 
 import os
-import signal
-import threading
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Sequence
 
-from ..devices.backends import find_kind, select_devices
-from ..devices.spec import Device, DeviceSpec
+from ..devices.backends import find_kind
+from ..devices.spec import DeviceSpec
 from ..errors import UserError
-from ..execution.toolchain import Toolchain
-from ..hosts.fleet import Fleet
 from ..planning.catalog import Catalog
 from ..planning.knobs import Request
 from ..planning.plan import Plan, make_plan
@@ -43,18 +37,6 @@ def named_devices(catalog: Catalog, ids: Sequence[str]) -> tuple[DeviceSpec, int
     return kind, len(set(ids)) if ids and all(":" in name for name in ids) else max(1, len(kind.cards()))
 
 
-def open_fleet(
-    args: Namespace, catalog: Catalog, ids: Sequence[str] | None, toolchain: Toolchain, notice: Callable[[str], None]
-) -> Fleet:
-    """With None for `ids`, every device."""
-    if address := getattr(args, "ray", None):
-        cluster: Fleet = import_module("..hosts.cluster", __package__).Cluster(address, catalog, ids, toolchain, notice)
-        return cluster
-    if ids is None:
-        return Fleet([Device(kind, card) for kind in catalog.kinds for card in kind.cards()])
-    return Fleet(select_devices(catalog.kinds, ids))
-
-
 def parse_seed(text: str, source: str = "--seed") -> int:
     try:
         return whole_number(0)(text)
@@ -68,17 +50,3 @@ def plan_from_flags(args: Namespace, catalog: Catalog) -> Plan:
         raise UserError(f"{args.command} needs one --spec and a --seed")
     kind, cards = named_devices(catalog, args.device)
     return make_plan(spec_types[0], kind, parse_seed(args.seed), make_request(args, kind, cards))
-
-
-@contextmanager
-def stopping_on_signals() -> Iterator[threading.Event]:
-    stop = threading.Event()
-    # Under nohup the user has asked for a hang-up to be ignored.
-    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    # From a new thread, because the handler may interrupt this one while it holds the event's lock.
-    before = [signal.signal(number, lambda *_: threading.Thread(target=stop.set).start()) for number in numbers]
-    try:
-        yield stop
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)

@@ -10,19 +10,19 @@ from ..devices.backends import is_named
 from ..devices.leases import try_lock
 from ..devices.spec import HOST, Device, label
 from ..errors import UserError
-from ..execution.toolchain import find_toolchain
 from ..hosts.fleet import Fleet
 from ..outputs.wording import percent
 from ..store.database import Database
-from ..store.holds import hold, holds, release
-from ..store.summary import card_rates, status
+from ..store.holds import hold, release
+from ..store.summary import status
 from ..units import show_size
-from .context import open_catalog, open_fleet
+from .context import open_catalog
+from .fleet import open_fleet
 from .output import console, print_json, table, text
 
 
 def main(args: Namespace) -> int:
-    with closing(open_fleet(args, open_catalog(args), None, find_toolchain(args.tinygrad), warn)) as fleet:
+    with closing(open_fleet(args, open_catalog(args), None, None, warn)) as fleet:
         return list_devices(args, fleet)
 
 
@@ -48,8 +48,8 @@ def list_devices(args: Namespace, fleet: Fleet) -> int:
     by_card: dict[tuple[str, str], list[Device]] = defaultdict(list)
     for device in fleet.devices:
         by_card[device.host, device.key].append(device)
-    running = status(db)["running"]
-    cards = [describe(db, fleet, devices, running) for devices in by_card.values()]
+    state = status(db)
+    cards = [describe(fleet, devices, state) for devices in by_card.values()]
     if args.json:
         print_json(cards)
         return 0
@@ -71,15 +71,20 @@ def is_locked(device: Device) -> bool:
     return lock is None
 
 
-def describe(db: Database, fleet: Fleet, devices: list[Device], running: list[dict[str, Any]]) -> dict[str, Any]:
+def describe(fleet: Fleet, devices: list[Device], state: dict[str, Any]) -> dict[str, Any]:
     """`devices` are the ways to one card, or all the cores."""
     first, ids = devices[0], list(dict.fromkeys(device.id for device in devices))
-    card, held = first.card, holds(db).get((first.host, first.key))
-    holders = [run["id"] for run in running if run["host"] == first.host and set(run["devices"]) & set(ids)]
+    card, held = (
+        first.card,
+        next((h for h in state["holds"] if (h["host"], h["card"]) == (first.host, first.key)), None),
+    )
+    holders = [run["id"] for run in state["running"] if run["host"] == first.host and set(run["devices"]) & set(ids)]
     if not holders and first.host == HOST and any(map(is_locked, devices)):
         holders = ["another hcqfuzz"]
     holders = holders or [f"process {pid}" for pid in fleet.foreign_users(first)]
-    rates = next((rates for (host, name), rates in card_rates(db).items() if host == first.host and name in ids), {})
+    rates: dict[str, Any] = next(
+        (own for own in state["devices"] if own["host"] == first.host and own["id"] in ids), {}
+    )
     return {
         "id": first.id,
         "host": first.host,

@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from ..errors import UserError
 from ..execution.toolchain import find_toolchain
-from ..matrix.cells import PRECISIONS, SPECS, STRATEGIES, cells, usual_counts
+from ..matrix import PRECISIONS, SPECS, STRATEGIES
+from ..matrix.cells import cells, usual_counts
 from ..matrix.timing import Timing
 from ..outputs import matrix_table
 from ..store.database import Database

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import UserError
+from ..matrix import PRECISIONS, SPECS, STRATEGIES
 from ..units import parse_duration, parse_size
 
 CONFIG_FILE = Path("hcqfuzz.toml")
@@ -102,18 +103,13 @@ RUN_OPTIONS = [name for name in OPTIONS if name != "dir"]
 OPTIONS |= {
     "host": Option(str, "ADDRESS", "to listen on; any but loopback needs $HCQFUZZ_TOKEN", "127.0.0.1"),
     "port": Option(whole_number(0, 65535), "N", "to listen on; 0 takes a free one", "8642"),
-    "mode": Option(one_of("train", "infer"), "MODE", "train or infer (default: both)", many=True),
-    "precision": Option(
-        one_of("float32", "half", "bfloat16"), "TYPE", "float32, half or bfloat16 (default: all)", many=True
-    ),
+    "mode": Option(one_of(*SPECS), "MODE", "train or infer (default: both)", many=True),
+    "precision": Option(one_of(*PRECISIONS), "TYPE", "float32, half or bfloat16 (default: all)", many=True),
     "gpus": Option(
         whole_number(1, 64), "N", "a number of devices (default: 1, 2, 4 … all; on the CPU 1, 2)", many=True
     ),
     "strategy": Option(
-        one_of("data", "optimizer", "weights", "tensor"),
-        "NAME",
-        "what to shard: data, optimizer, weights or tensor (default: all)",
-        many=True,
+        one_of(*STRATEGIES), "NAME", "what to shard: data, optimizer, weights or tensor (default: all)", many=True
     ),
     "tolerance": Option(percentage, "PERCENT", "how much worse than its baseline a time may be", "15"),
     "allow_host": Option(str, "NAME", "another name that browsers reach this machine by", many=True),

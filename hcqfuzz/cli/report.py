@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ..investigate.report import write_report
+from ..outputs.report import write_report
 from ..store.bugs import example_run
 from ..store.database import Database
 from ..store.runs import toolchain_of

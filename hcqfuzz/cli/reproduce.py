@@ -9,7 +9,7 @@ from pathlib import Path
 from ..devices.backends import find_kind
 from ..errors import UserError
 from ..execution.toolchain import Toolchain, find_toolchain
-from ..investigate.attempts import attempts, plan_to_repeat, same_symptom
+from ..investigate.attempts import attempts, same_symptom
 from ..planning.catalog import Catalog
 from ..planning.plan import Plan
 from ..store.database import Database
@@ -42,7 +42,7 @@ def main(args: Namespace) -> int:
     original = find_run(db, args.target)
     toolchain = toolchain_like(db, original, args.tinygrad)
     kind = find_kind(catalog.kinds, args.device[0] if args.device else original.plan.backend)
-    plan = replace(original.plan, replay=None) if args.search else plan_to_repeat(original)
+    plan = replace(original.plan, replay=None) if args.search else original.plan_to_repeat
     pins = {} if kind.name() == plan.backend else {"DEV": kind.target}
     plan = replace(plan.with_settings(kind, pins | dict(args.set)), memory_limit=args.memory_limit or plan.memory_limit)
     return repeat(args, catalog, db, plan, toolchain, times, original)

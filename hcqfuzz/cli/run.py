@@ -25,8 +25,10 @@ from ..store.daemons import registered
 from ..store.database import Database
 from ..store.summary import not_tried
 from ..text import count
-from .context import make_request, open_catalog, open_fleet, parse_seed, stopping_on_signals
+from .context import make_request, open_catalog, parse_seed
+from .fleet import open_fleet
 from .output import bug_table, not_tried_table, text
+from .session import stopping_on_signals
 from .view import View
 
 

@@ -1,5 +1,7 @@
 """Sets up the running of a stored plan, with the tinygrad, compiler and devices that it had."""
 
+import signal
+import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,7 +18,7 @@ from ..store.bugs import get_bug
 from ..store.daemons import registered
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
-from .context import open_fleet, stopping_on_signals
+from .fleet import open_fleet
 from .view import View
 
 
@@ -36,6 +38,20 @@ def toolchain_like(db: Database, run: Run, tinygrad: Path | None) -> Toolchain:
         if not tinygrad.is_dir():
             raise UserError(f"the tinygrad of {run.id}, {tinygrad}, is gone; name another with --tinygrad")
     return with_tools_of(stored, tinygrad)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    # Under nohup the user has asked for a hang-up to be ignored.
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    # From a new thread, because the handler may interrupt this one while it holds the event's lock.
+    before = [signal.signal(number, lambda *_: threading.Thread(target=stop.set).start()) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
 
 
 @contextmanager

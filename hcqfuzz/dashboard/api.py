@@ -15,8 +15,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ..investigate.report import write_report
 from ..outputs.records import bug_details, bug_json, run_details, run_json
+from ..outputs.report import write_report
 from ..store.bugs import example_run, list_bugs
 from ..store.database import Database
 from ..store.matrix import latest_cells

@@ -6,8 +6,8 @@ import time
 from collections import Counter, defaultdict
 from typing import Any
 
-from ..investigate.report import evidence
 from ..outputs import matrix_table
+from ..outputs.report import evidence
 from ..store.bugs import LIVE_STATES, example_run, list_bugs, related
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time

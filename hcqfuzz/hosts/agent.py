@@ -17,14 +17,13 @@ import psutil
 from ..devices.leases import Unavailable, foreign_users, lease
 from ..devices.spec import HOST, Card, Device, Reading
 from ..errors import UserError
+from ..execution.caches import MOST_CACHE_BYTES, keep_newest, trim_cache
 from ..execution.events import EventReader
 from ..execution.job import Job, execute
 from ..execution.outcome import LOG_FILES, Outcome
 from ..execution.toolchain import Toolchain, find_toolchain, source_stamp
 from ..paths import SHIPPED
 from ..planning.catalog import Catalog
-from ..store.kernel_cache import MOST_CACHE_BYTES, trim_cache
-from ..store.retention import keep_newest
 from .shipping import Files, unpack
 
 CardKey = tuple[str, int]  # the kind's name, and the card's index

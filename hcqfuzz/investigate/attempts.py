@@ -11,11 +11,6 @@ from ..store.runs import Run
 CARD_MARK = " @"  # ends a symptom that is filed apart because a broken card gave it
 
 
-def plan_to_repeat(run: Run) -> Plan:
-    """With the kernels that its search chose, and the variant that it failed on."""
-    return replace(run.plan, replay=run.plan.replay or run.facts.get("replay"))
-
-
 def attempts(
     runner: Runner, plan: Plan, devices: Sequence[Device], times: int, purpose: str, cached: bool = False
 ) -> Iterator[Run]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..errors import UserError
 from ..store.bugs import Bug, update_bug
-from .attempts import plan_to_repeat
 from .checkouts import at_commit, git, resolve
 from .odds import miss_chance, runs_needed
 from .trials import Tally, Trials
@@ -47,14 +46,14 @@ class Search:
 
     def __init__(self, trials: Trials, repository: Path, commits: list[str]) -> None:
         self.trials, self.repository, self.commits = trials, repository, commits
-        self.plan = plan_to_repeat(trials.original)
+        self.plan = trials.original.plan_to_repeat
         self.tallies: dict[int, Tally] = {}
         self.skipped: set[int] = set()
 
     def trials_at(self, index: int) -> Trials:
         runner = self.trials.runner
         toolchain = at_commit(runner.db, runner.toolchain, self.repository, self.commits[index])
-        return self.trials.on(replace(runner, toolchain=toolchain))
+        return replace(self.trials, runner=replace(runner, toolchain=toolchain))
 
     def hit_rate(self) -> tuple[int, int]:
         # Commits with the same source share their runs, and so their tally.

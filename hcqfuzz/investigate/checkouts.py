@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
+from ..execution.caches import keep_newest
 from ..execution.toolchain import Toolchain, refreshed
 from ..store.database import Database
-from ..store.retention import keep_newest
 
 GIT_SECONDS = 600
 

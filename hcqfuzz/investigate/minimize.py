@@ -14,7 +14,6 @@ from ..store.bugs import Bug, update_bug
 from ..store.coverage import never_passed
 from ..store.grouping import settle_cause
 from ..store.runs import select_runs
-from .attempts import plan_to_repeat
 from .odds import runs_needed
 from .reduction import needed_items
 from .trials import Trials
@@ -26,7 +25,7 @@ MOST_SUSPECTS = 3
 
 
 def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: DeviceSpec) -> None:
-    db, plan = trials.runner.db, plan_to_repeat(trials.original)
+    db, plan = trials.runner.db, trials.original.plan_to_repeat
     confirmed = trials.confirm(plan)
     update_bug(db, bug.number, hits=confirmed.hits, tries=confirmed.tries)
     if confirmed.hits:

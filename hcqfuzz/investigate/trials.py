@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..devices.leases import Unavailable
@@ -88,9 +88,6 @@ class Trials:
             if not waiting:
                 return tallies
             self.run_all([plan for plan, n in waiting for _ in range(min(n, max(1, self.jobs // len(waiting))))])
-
-    def on(self, runner: Runner) -> "Trials":
-        return replace(self, runner=runner)
 
     def forget(self) -> None:
         self.runner.db.execute("DELETE FROM trials WHERE inquiry = ?", self.inquiry)

@@ -15,10 +15,8 @@ from ..planning.knobs import Request
 from ..planning.plan import Plan, make_plan
 from ..store.runs import Run
 from ..text import show_settings
+from . import SPECS
 
-SPECS = {"train": "TrainBertShort", "infer": "BertInfer"}
-PRECISIONS = ("float32", "half", "bfloat16")
-STRATEGIES = ("data", "optimizer", "weights", "tensor")
 METRICS = ["parameters", "compile_seconds", "step_seconds", "samples_per_second", "samples_per_second_without_eval"]
 METRICS += ["samples_per_second_compute", "accuracy", "peak_memory"]
 STEPS = {"small": 200, "gpu": 50, "lab": 20}  # enough for a steady median
@@ -64,11 +62,10 @@ class Cell:
 
 
 def machine(run: Run, toolchain: Toolchain) -> dict[str, str]:
-    cards = {f"{card['name']} {card['driver']}".strip() for card in run.facts.get("cards", {}).values()}
     pins = {k: v for k, v in run.plan.changed.items() if k not in ("BENCHMARK", "DEFAULT_FLOAT", "GPUS", "STRATEGY")}
     return {
         "host": f"{run.host}, {toolchain.kernel}, Python {toolchain.python}",
-        "device": f"{run.plan.backend}: {', '.join(sorted(cards))}",
+        "device": f"{run.plan.backend}: {run.card_models}",
         "tinygrad": f"{toolchain.version} {toolchain.commit or toolchain.source_hash}",
         "compiler": toolchain.compiler,
         "settings": f"{run.plan.scale} scale {show_settings(pins)}".strip(),

@@ -27,7 +27,7 @@ class Features:
         # What a module reads as it loads can shape anything.
         with self.cache.reads.during("always") if self.cache else nullcontext():
             yield
-        if module.__name__ == "tinygrad.helpers" and self.cache:
+        if module.__name__ == adapter.SETTINGS_MODULE and self.cache:
             self.watch_settings(module, self.cache.reads)
         elif module.__name__ == "tinygrad":
             steering = search.attach()

@@ -27,7 +27,6 @@ class Reads:
                 reads.note([os.fsdecode(name)])
                 return super().__getitem__(name)
 
-        self.environment = os.environ
         os.environ.__class__ = WatchedEnvironment
 
     def note(self, names: Iterable[str]) -> None:
@@ -61,7 +60,7 @@ class Reads:
     def value(self, name: str) -> str | None:
         """Looking does not count as a read."""
         if not name.startswith(IN_CONTEXT):
-            data = self.environment._data.get(os.fsencode(name))  # type: ignore[attr-defined]
+            data = os.environ._data.get(os.fsencode(name))  # type: ignore[attr-defined]
             return None if data is None else hashlib.sha256(data).hexdigest()[:16]  # it could be a secret
         variable = self.variables.get(name[1:])
         if variable is None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ..devices.leases import Unavailable
 from ..devices.spec import Device, label
-from ..investigate.attempts import CARD_MARK, attempts, plan_to_repeat, same_symptom
+from ..investigate.attempts import CARD_MARK, attempts, same_symptom
 from ..investigate.health import Health
 from ..runner import Runner
 from ..store.bugs import update_bug
@@ -19,7 +19,7 @@ MOST_OTHER_CARDS = 3
 def blame(runner: Runner, health: Health, run: Run, broken: Sequence[Device]) -> None:
     """`broken` are those of the run's cards that failed their health test after it."""
     assert run.verdict and run.bug
-    plan, tried = plan_to_repeat(run), run.labels
+    plan, tried = run.plan_to_repeat, run.labels
     elsewhere = None
     with suppress(Unavailable):
         for _ in range(MOST_OTHER_CARDS):

@@ -20,7 +20,7 @@ class Costs:
         self, space: Space, knobs: Sequence[Knob], passes: Sequence[Tried], usual: float, cached: bool
     ) -> None:
         """`passes` are those of this spec, and `usual` the seconds to reckon with until there are any."""
-        self.factors, self.kept = np.zeros(space.size), np.zeros(space.size)  # both as logarithms
+        self.factors, keeps = np.zeros(space.size), np.zeros(space.size)  # both as logarithms
         for knob in (knob for knob in knobs if knob.name in space.plain):
             if isinstance(knob.slowdown, Mapping):
                 for value, slowdown in knob.slowdown.items():
@@ -29,11 +29,11 @@ class Costs:
                 self.factors[space.turned[knob.name]] = np.log(knob.slowdown)
         rebuilds = {knob.name: knob.rebuilds for knob in knobs}
         for (name, _), option in [*space.exact.items(), *(((name, ""), o) for name, o in space.plain.items())]:
-            self.kept[option] = np.log(max(1e-3, 1 - rebuilds.get(name, 1.0)))
+            keeps[option] = np.log(max(1e-3, 1 - rebuilds.get(name, 1.0)))
         self.factors[ALWAYS] = np.log(max(SHORTEST_SECONDS, usual))
         passes = passes[-MOST_PASSES:]
         rows = space.rows([run.changed for run in passes]).astype(np.float64)
-        self.neighbours = (1 - rows) * self.kept if cached else rows[:0]
+        self.neighbours = (1 - rows) * keeps if cached else rows[:0]
         seeded = [space.turned[knob.name] for knob in knobs if knob.seeded and knob.name in space.turned]
         self.neighbours[:, seeded] = np.log(SEEDED_KEPT)
         if passes:

@@ -14,7 +14,6 @@ from pathlib import Path
 from ..devices.leases import Unavailable
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
-from ..investigate.attempts import plan_to_repeat
 from ..investigate.checkouts import newest
 from ..investigate.health import Health
 from ..planning.catalog import Catalog
@@ -177,7 +176,7 @@ class Daemon:
                 if run.verdict == "host-lost":  # trying it elsewhere could take another host down
                     return True
                 if self.should_repeat(run):
-                    again = replace(plan_to_repeat(run), expected_digest=run.facts["digest"])
+                    again = replace(run.plan_to_repeat, expected_digest=run.facts["digest"])
                     run, new_bug = runner.run(again, devices, "repeat")
                 # A card that has gone away gives only set-up errors, and gives them fast.
                 broken = self.health.broken(devices) if run.bug or run.verdict == "setup-error" else []

@@ -13,10 +13,11 @@ from ..errors import UserError
 from ..planning.knobs import Request, Table
 from ..planning.plan import Plan, make_plan
 from ..planning.spec import KnobSpec, TestSpec
+from ..store.coverage import MOST_VALUES
 from ..store.history import Tried, Trigger
 from .beliefs import Beliefs
 from .costs import Costs
-from .space import MOST_VALUES, Flags, Space, Weights
+from .space import Flags, Space, Weights
 
 Changed = dict[str, str]
 SURVEYED_SEEDS = 64

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..planning.knobs import Knob
+from ..store.coverage import MOST_VALUES
 
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.intp]
@@ -23,7 +24,6 @@ SIZE_WEIGHTS, ANY_MODE_WEIGHT = (0.5, 0.02), 0.05
 MOST_MODES = 3
 SAMPLED_COMBINATIONS = 8_000  # of each size; with fewer, all are taken
 KEPT_ROWS = 4096
-MOST_VALUES = 16  # a setting with more, like a random size, counts only as turned or not
 
 
 @cache

@@ -11,7 +11,7 @@ from .database import Database
 from .kernels import count_kernels
 
 MOST_SETTINGS = 200  # names; with MOST_VALUES it bounds the tables, whatever a spec draws
-MOST_VALUES = 16
+MOST_VALUES = 16  # a setting with more, like a random size, counts only as turned or not
 LONGEST_VALUE = 80
 OTHER_VALUES = "(others)"
 FEWEST_RUNS_TO_TELL = 100

@@ -1,15 +1,12 @@
 """Keeps the state folder within its budget."""
 
 import shutil
-from contextlib import suppress
-from pathlib import Path
 
+from ..execution.caches import MOST_CACHE_BYTES, cache_bytes, trim_cache
 from .database import Database
-from .kernel_cache import MOST_CACHE_BYTES, cache_bytes, trim_cache
 from .runs import run_folder
 
 RECENT_KEPT = 5
-VERSIONS_KEPT = 3
 PASSES_AT_ONCE = 2000
 FINISHED_WITH_FOLDER = "bytes IS NOT NULL AND verdict IS NOT NULL"
 NEEDED_RUNS = "SELECT example FROM bugs WHERE example UNION SELECT run FROM trials WHERE run"
@@ -33,14 +30,6 @@ def spare_folders(db: Database, signature: str, bug: int | None, recent: int) ->
 def thin_out(db: Database, signature: str, bug: int | None) -> None:
     for number in spare_folders(db, signature, bug, RECENT_KEPT):
         drop_folder(db, number)
-
-
-def keep_newest(parent: Path, in_use: str = "") -> None:
-    """Of folders named by a hash, which can be made again. Those whose name is in `in_use` stay too."""
-    with suppress(FileNotFoundError):  # another daemon is at it
-        for folder in sorted(parent.glob("[0-9a-f]*"), key=lambda folder: folder.stat().st_mtime)[:-VERSIONS_KEPT]:
-            if folder.name not in in_use:
-                shutil.rmtree(folder, ignore_errors=True)
 
 
 def used_bytes(db: Database) -> int:

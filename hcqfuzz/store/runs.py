@@ -5,7 +5,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,15 @@ class Run:
     @property
     def labels(self) -> list[str]:
         return [label(self.host, device) for device in self.devices]
+
+    @property
+    def plan_to_repeat(self) -> Plan:
+        """With the kernels that its search chose, and the variant that it failed on."""
+        return replace(self.plan, replay=self.plan.replay or self.facts.get("replay"))
+
+    @property
+    def card_models(self) -> str:
+        return ", ".join(sorted({f"{c['name']} {c['driver']}".strip() for c in self.facts.get("cards", {}).values()}))
 
 
 def run_folder(db: Database, number: int) -> Path:

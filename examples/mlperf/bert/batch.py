@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from .config import Config
@@ -10,6 +11,10 @@ from .config import Config
 Array = NDArray[Any]
 # Each use of the seed has a random stream of its own.
 STREAMS = {"corpus": 0, "train": 1, "eval": 2, "weights": 3}
+
+
+def from_bfloat16(data: bytes | memoryview) -> Array:
+    return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
 
 
 class Batch(NamedTuple):

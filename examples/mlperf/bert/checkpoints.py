@@ -7,9 +7,11 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import safetensors.numpy
+
 from .config import Config
-from .inputs.files import optional, reading
-from .report import BadSetting, busy
+from .inputs.files import reading, writing
+from .report import BadSetting
 from .weights import Arrays
 
 # Two runs that agree in these, and in their data and first weights, are the same run.
@@ -42,16 +44,13 @@ class Checkpoints:
             self.folder / f"{self.prefix}-{end}" for end in (f"{progress.step:08}.safetensors", "partial")
         )
         notes = {"progress": json.dumps(asdict(progress)), "settings": json.dumps(self.settings)}
-        try:
-            with busy("saving a checkpoint"):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                with unfinished.open("wb") as stream:
-                    stream.write(optional("safetensors.numpy").save(tensors, notes))
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                unfinished.replace(file)
-        except OSError as error:
-            raise BadSetting(f"cannot write {file}: {error.strerror}") from None
+        with writing(file):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with unfinished.open("wb") as stream:
+                stream.write(safetensors.numpy.save(tensors, notes))
+                stream.flush()
+                os.fsync(stream.fileno())
+            unfinished.replace(file)
         # Not later ones, which a run that got further has left.
         for old in [other for other in self.own_files(self.folder) if other <= file][: -self.config.checkpoints_kept]:
             old.unlink(missing_ok=True)
@@ -66,7 +65,7 @@ class Checkpoints:
         return self.own_files(place)[-1] if place.is_dir() else place
 
     def load(self, file: Path) -> tuple[Progress, Arrays]:
-        with reading(file), optional("safetensors").safe_open(file, "numpy") as stored:
+        with reading(file), safetensors.safe_open(file, "numpy") as stored:
             if "progress" not in (notes := stored.metadata() or {}):
                 raise ValueError("it has only weights, which INIT_CKPT_DIR takes")
             for name, value in json.loads(notes["settings"]).items():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tinygrad import Context, Device, Tensor, dtypes, helpers
 
-from .batch import Array
+from .batch import Array, from_bfloat16
 from .report import Failure
 
 
@@ -32,7 +32,7 @@ def read_copies(tensor: Tensor) -> list[Array]:
     parts = []
     for part in getattr(buffer, "bufs", [buffer]):
         if part.dtype == dtypes.bfloat16:
-            parts.append((np.frombuffer(part.as_memoryview(), np.uint16).astype(np.uint32) << 16).view(np.float32))
+            parts.append(from_bfloat16(part.as_memoryview()))
         else:
             parts.append(part.numpy())
     if len(parts) > 1 and (axis := tensor.uop.axis) is not None:

@@ -14,10 +14,11 @@ from .check.checker import Checker, choose_oracle
 from .check.twin import TWIN_STEPS, record_eval, record_step
 from .checkpoints import Checkpoints, Progress
 from .compat import track_peak_memory
+from .inputs.files import writing
 from .inputs.job import Job
 from .meter import Meter
 from .mlperf_log import MlperfLog
-from .report import BadSetting, Failure, emit
+from .report import Failure, emit
 from .results import EvalResult
 from .scores import Scores
 from .steps import Trainer
@@ -135,10 +136,8 @@ class Loop:
             digest.update(b"".join(head.losses.tobytes() for head in result.values()))
             if index == 0 and (file := self.config.logits_file):
                 logits = {name.replace(" ", "_"): head.logits for name, head in result.items()}
-                try:
+                with writing(file):
                     np.savez(file, allow_pickle=False, **batch._asdict(), **logits)
-                except OSError as error:
-                    raise BadSetting(f"cannot write {file}: {error.strerror}") from None
         return digest.hexdigest()[:16]
 
 

@@ -6,8 +6,7 @@ import platform
 from typing import Any
 
 from .config import Config
-from .inputs.files import optional
-from .report import BadSetting
+from .inputs.files import optional, writing
 
 
 class MlperfLog:
@@ -17,10 +16,8 @@ class MlperfLog:
         self.config, self.logger = config, None
         if config.mlperf_log:
             mllog, lines = optional("mlperf_logging.mllog"), logging.Logger("mlperf")
-            try:
+            with writing(config.mlperf_log):
                 lines.addHandler(logging.FileHandler(config.mlperf_log, "w"))
-            except OSError as error:
-                raise BadSetting(f"cannot write {config.mlperf_log}: {error.strerror}") from None
             mllog.config(logger=lines, default_stack_offset=2)
             self.logger = mllog.get_mllogger()
 

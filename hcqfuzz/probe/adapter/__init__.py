@@ -2,7 +2,7 @@
 
 from .actions import random_variant
 from .batch import build_together
-from .caching import cache_stages, pack, same_result, shared_settings, unpack, watch_helpers
+from .caching import SETTINGS_MODULE, cache_stages, pack, same_result, shared_settings, unpack, watch_helpers
 from .hooks import (
     CandidateError,
     around_build,
@@ -17,6 +17,7 @@ from .kernel import Kernel, Opts, Program, Slot, is_refusal
 from .script import standalone_script
 
 __all__ = [
+    "SETTINGS_MODULE",
     "CandidateError",
     "Kernel",
     "Opts",

@@ -17,6 +17,7 @@ from .hooks import wrap
 from .kernel import internal
 
 OpenEntry = Callable[[str, bytes], AbstractContextManager[Any]]
+SETTINGS_MODULE = "tinygrad.helpers"
 # These memoise, and are also called from outside the cached stages, where no read is noted.
 SHARED_CODE = {
     "graphs": ("dtype.py", "uop/*.py"),

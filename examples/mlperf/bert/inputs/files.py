@@ -26,6 +26,15 @@ def reading(file: Path | str) -> Iterator[None]:
         raise BadSetting(f"cannot read {file}: {reason}") from None
 
 
+@contextmanager
+def writing(file: Path | str) -> Iterator[None]:
+    try:
+        with busy(f"writing {file}"):
+            yield
+    except OSError as error:
+        raise BadSetting(f"cannot write {file}: {error.strerror}") from None
+
+
 def optional(module: str) -> Any:
     try:
         return import_module(module)

@@ -13,11 +13,10 @@ from .files import USUAL_TOKENIZER, load_tokenizer, reading
 from .generated import Generated
 from .pairs import encode_pairs, read_pairs
 from .pretrained import Pretrained
-from .samples import Samples
+from .samples import HELD_OUT_EVERY, Samples
 
 USUAL_VOCAB = 30522
 USUAL_PAIR_LENGTH = 128
-HELD_OUT_EVERY = 10
 
 
 @dataclass

@@ -13,14 +13,13 @@ import numpy as np
 from ..batch import Array, Batch
 from ..report import BadSetting
 from .files import SPECIAL_TOKENS, lines_of
-from .samples import MOST_EVAL_SAMPLES
+from .samples import HELD_OUT_EVERY, MOST_EVAL_SAMPLES
 
 Document = list[list[int]]  # the tokens of each sentence
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 MOST_SENTENCES = 200  # a longer document is cut, so that text with no blank lines streams too
 SHARD_TOKENS = 2_000_000
 MASKED_SHARE = 0.15
-HELD_OUT_EVERY = 10
 
 
 @dataclass

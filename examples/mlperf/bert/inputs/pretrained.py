@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
-from ..batch import Array
+from ..batch import Array, from_bfloat16
 from ..config import Shape
 from ..report import BadSetting
 from ..weights import POSITIONS, WORDS, Arrays, weight_shapes
-from .files import model_file, optional, reading
+from .files import model_file, reading
 
 RENAMED = [
     (r"^model\.", ""),
@@ -33,11 +34,11 @@ def read_tensors(file: Path) -> Arrays:
 
     def floats(dtype: str, data: bytes) -> Array:
         if dtype == "BF16":
-            return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+            return from_bfloat16(data)
         return np.frombuffer(data, f"<f{int(dtype[1:]) // 8}").astype(np.float32, copy=False)
 
     with reading(file):
-        tensors = optional("safetensors").deserialize(file.read_bytes())
+        tensors = safetensors.deserialize(file.read_bytes())
         kept = ((name, t) for name, t in tensors if t["dtype"] in ("F64", "F32", "F16", "BF16"))
         return {name: floats(t["dtype"], t["data"]).reshape(t["shape"]) for name, t in kept}
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..batch import STREAMS, Array, Batch
 from ..config import Config
 
+HELD_OUT_EVERY = 10
 MOST_EVAL_SAMPLES = 10_000  # as in MLPerf
 
 

@@ -1,11 +1,13 @@
-"""Bounds the cache that runs fill. probe/cache.py has its tables."""
+"""Bounds what runs share: the kernel cache, whose tables probe/cache.py has, and copies of tinygrad."""
 
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ..execution.launch import CACHE_FILE
+from .launch import CACHE_FILE
 
+VERSIONS_KEPT = 3
 MOST_CACHE_BYTES = 2 << 30
 KEPT_SHARE = 0.8  # of the bound, after a trim, so that the next one is not due at once
 
@@ -38,3 +40,11 @@ def trim_cache(state: Path, most_bytes: int) -> None:
     except sqlite3.DatabaseError:
         for file in cache_files(state):
             file.unlink(missing_ok=True)
+
+
+def keep_newest(parent: Path, in_use: str = "") -> None:
+    """Of folders named by a hash, which can be made again. Those whose name is in `in_use` stay too."""
+    with suppress(FileNotFoundError):  # another daemon is at it
+        for folder in sorted(parent.glob("[0-9a-f]*"), key=lambda folder: folder.stat().st_mtime)[:-VERSIONS_KEPT]:
+            if folder.name not in in_use:
+                shutil.rmtree(folder, ignore_errors=True)

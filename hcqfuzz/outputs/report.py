@@ -18,7 +18,6 @@ from ..store.bugs import Bug
 from ..store.runs import Run
 from ..text import printable
 from ..triage.text import clean_lines
-from .attempts import plan_to_repeat
 
 EVIDENCE_LINES = 30
 PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES"}
@@ -67,7 +66,6 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
 
 def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
     trigger = run.plan.changed if bug.trigger is None else bug.trigger
-    cards = {f"{card['name']} {card['driver']}".strip() for card in run.facts.get("cards", {}).values()}
     found = bug.bisected or {}
     return {
         "Trigger" if bug.trigger is not None else "Settings (not minimised)": " ".join(
@@ -80,14 +78,14 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
         )
         or "",
         "tinygrad": f"{toolchain.version} {toolchain.commit or ''}".strip(),
-        "Devices": f"{' '.join(bug.devices)} ({', '.join(sorted(cards))})",
+        "Devices": f"{' '.join(bug.devices)} ({run.card_models})",
         "Compiler": toolchain.compiler,
         "System": f"{toolchain.kernel}, Python {toolchain.python}",
     }
 
 
 def trainer_line(folder: Path, run: Run) -> str:
-    plan = plan_to_repeat(run)
+    plan = run.plan_to_repeat
     settings = {name: value for name, value in plan.env.items() if not SECRET_NAME.search(name)}
     words = [f"{name}={value}" for name, value in (settings | {"CACHELEVEL": "0", "PYTHONFAULTHANDLER": "1"}).items()]
     if TRAINER in plan.cmd:

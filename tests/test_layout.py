@@ -1,0 +1,51 @@
+"""The way from a seed to the page runs forward."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+# Each may import only those before it.
+STAGES = "errors paths text units devices planning execution hosts triage store listeners runner".split()  # noqa: SIM905
+STAGES += ["investigate", "scheduler", "matrix", "outputs", "dashboard", "cli"]
+
+
+def imports(folder):
+    """For each module under the folder, the modules that it names."""
+    found = {}
+    for file in (ROOT / folder).rglob("*.py"):
+        parts = file.relative_to(ROOT).with_suffix("").parts
+        found[".".join(parts).removesuffix(".__init__")] = named = set()
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                named.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name("." * node.level + (node.module or ""), ".".join(parts[:-1]))
+                named.update([source] if node.module else (f"{source}.{alias.name}" for alias in node.names))
+    return found
+
+
+def test_no_modules_import_each_other():
+    graph = imports("hcqfuzz") | imports("examples")
+    assert set(TopologicalSorter(graph).static_order()) >= graph.keys()
+
+
+def test_a_stage_imports_only_earlier_ones():
+    for module, named in imports("hcqfuzz").items():
+        if (stage := [*module.split("."), ""][1]) not in ("", "__main__", "probe"):
+            used = {name.split(".")[1] for name in named if name.startswith("hcqfuzz.")}
+            assert used <= set(STAGES[: STAGES.index(stage) + 1]), module
+
+
+def test_the_probe_and_the_trainer_stand_alone():
+    for module, named in (imports("hcqfuzz/probe") | imports("examples")).items():
+        assert all(name.startswith("hcqfuzz.probe") for name in named if name.startswith("hcqfuzz")), module
+
+
+def test_only_the_probes_adapter_reaches_into_tinygrad():
+    for module, named in imports("hcqfuzz").items():
+        if module != "hcqfuzz.devices.known_answer":  # a program that is run, like the trainer
+            assert not any(name.startswith("tinygrad") for name in named), module
+        if not module.startswith("hcqfuzz.probe.adapter"):
+            assert not any(name.startswith("hcqfuzz.probe.adapter.") for name in named), module
