@@ -194,6 +194,12 @@ KNOBS = [
     Knob("FREE_INTERMEDIATE", None, [1], when=lambda s: jitted(s) and not s.number("RESET_STEP"), rebuilds=0),
 ]
 
+# Settings that tinygrad 0.14 does not document, and that none of its example scripts uses.
+EXPERIMENTAL = ["DEV=CPU:X86", "THREADS", "HCQ2", "AMD_SDMA_BIND", "AMD_AQL", "EMULATED_DTYPES", "DEFAULT_INT"]
+EXPERIMENTAL += ["TRANSCENDENTAL", "DISABLE_FAST_IDIV", "NOLOCALS", "TC_OPT", "PCONTIG", "SPLIT_REDUCEOP", "CONST_LR"]
+EXPERIMENTAL += ["REDUCEOP_SPLIT_THRESHOLD", "MAX_KERNEL_BUFFERS", "TUPLE_ORDER", "SPEC", "NO_MEMORY_PLANNER", "RING"]
+EXPERIMENTAL += ["RING_ALLREDUCE_THRESHOLD"]
+
 RULES = [
     Rule(
         "BS and EVAL_BS are multiples of GPUS", lambda s: s.number("BS") % gpus(s) == s.number("EVAL_BS") % gpus(s) == 0

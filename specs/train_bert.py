@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from _bert_knobs import KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled, several
+from _bert_knobs import EXPERIMENTAL, KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled, several
 from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule, Settings
 from hcqfuzz.paths import TRAINER
 from hcqfuzz.planning.plan import MEMORY_LIMITS
@@ -47,9 +47,11 @@ class _Bert(KnobSpec):
     cmd = ("python3", TRAINER)
     cached = True
     rules: Sequence[Rule] = RULES
+    experimental = EXPERIMENTAL
+    shortest: Mapping[str, int] = {"BENCHMARK": 1, "MAX_EVAL_STEPS": 0}
     smallest: Sequence[Mapping[str, int]] = (
         {"GPUS": 1},
-        {"BENCHMARK": 1, "MAX_EVAL_STEPS": 0},
+        shortest,
         {"BS": 2, "EVAL_BS": 2},
         {"BERT_LAYERS": 1, "BERT_HIDDEN": 12, "BERT_HEADS": 1, "BERT_INTERMEDIATE": 17, "BERT_VOCAB": 31}
         | {"BERT_SEQ_LEN": 9, "BERT_PREDICTIONS": 1},

@@ -34,7 +34,8 @@ def main(args: Namespace) -> int:
         facts = {
             "bug": f"{bug.id}, {bug.state}: {bug.title}",
             "because": bug.reason,
-            "trigger": show_trigger(bug) or f"not known; try `{command(f'minimize {bug.id}', args.dir)}`",
+            "trigger": show_trigger(bug) + f"; try `{command(f'minimize {bug.id}', args.dir)}`" * (bug.trigger is None),
+            "needs": " and ".join(f"the experimental {name}" for name in bug.experimental),
             "hit rate": bug.tries and f"{bug.hits} of {bug.tries} reruns",
             "bisected": bug.bisected and show_bisected(bug.bisected),
             "related": " ".join(details["related"]),

@@ -7,13 +7,14 @@ from typing import Any
 
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
-from ..planning.knobs import Request, Table
+from ..planning.knobs import Request, Settings, Table
 from ..planning.plan import Plan, make_plan, on_device
 from ..planning.spec import KnobSpec, TestSpec
 from ..store.bugs import Bug, update_bug
 from ..store.coverage import never_passed
-from ..store.grouping import settle_cause
-from ..store.runs import select_runs
+from ..store.grouping import merge_twins, settle_cause
+from ..store.runs import get_run, select_runs
+from .kernels import trace_to_kernel
 from .odds import runs_needed
 from .reduction import needed_items
 from .trials import Trials
@@ -26,43 +27,81 @@ MOST_SUSPECTS = 3
 
 def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: DeviceSpec) -> None:
     db, plan = trials.runner.db, trials.original.plan_to_repeat
+    if trace_to_kernel(trials, kind):
+        return trials.forget()
     confirmed = trials.confirm(plan)
     update_bug(db, bug.number, hits=confirmed.hits, tries=confirmed.tries)
     if confirmed.hits:
         passes = runs_needed(confirmed.hits, confirmed.hits + confirmed.passes, RISK) if confirmed.passes else 1
         # A failure that comes and goes may be the compiler's, and a cache would keep its good moments.
         trials = replace(trials, cached=not confirmed.passes)
-        found_as, trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
+        minimiser = Minimiser(trials, plan, spec, kind, passes)
+        found_as, trigger, smallest = minimiser.minimise()
         example = trials.tally(smallest).run or confirmed.run
         assert example
-        settle_cause(db, bug.number, trials.original, found_as, trigger, example)
+        settle_cause(db, bug.number, trials.original, found_as, trigger, get_run(db, example))
+        merge_twins(db, bug.number, minimiser.sizes - {"GPUS"})
     else:
         update_bug(db, bug.number, minimised=True)
-    trials.forget()
+    return trials.forget()
 
 
 class Minimiser:
     def __init__(self, trials: Trials, plan: Plan, spec: type[TestSpec] | None, kind: DeviceSpec, passes: int) -> None:
         self.trials, self.plan, self.kind, self.passes = trials, plan, kind, passes
         self.spec = spec if spec and issubclass(spec, KnobSpec) else None
+        self.knobs = self.spec.knobs if self.spec else ()
+        self.sizes = {name for group in (self.spec.smallest if self.spec else ()) for name in group}
         self.request = Request(plan.scale, plan.cards_offered, {}, True, plan.memory_limit)
 
     def minimise(self) -> tuple[dict[str, str], dict[str, str], Plan]:
         """The needed settings, the same with their sizes lowered, and the smallest plan that has those."""
+        if self.plan.replay and self.plan.replay["choices"]:  # usually they do not matter, and only tie it down
+            without = replace(self.plan, replay=self.plan.replay | {"choices": {}})
+            self.plan = without if self.fail([without])[0] else self.plan
+        has_choices = bool(self.plan.replay and self.plan.replay["choices"])
+        # Most of the time goes to trials that pass, so they get settings that make them quick.
+        quick = {} if has_choices else self.harmless(self.savings(), self.plan.changed, override=True)
         # In the table's order, where a knob comes after those that its values depend on.
-        order = [knob.name for knob in self.spec.knobs] if self.spec else []
-        settings = sorted(self.plan.changed.items(), key=lambda item: [*order, item[0]].index(item[0]))
-        found_as = dict(self.needed(self.shortcut(settings), lambda some: self.plan_with(dict(some))))
+        order = [knob.name for knob in self.knobs]
+        settings = [item for item in self.plan.changed.items() if item[0] not in quick]
+        settings.sort(key=lambda item: [*order, item[0]].index(item[0]))
+        found_as = dict(self.needed(self.shortcut(settings, quick), lambda some: self.plan_with(quick | dict(some))))
+        if quick and not self.fail([self.plan_with(found_as)])[0]:
+            found_as = dict(self.needed([*quick.items(), *found_as.items()], lambda some: self.plan_with(dict(some))))
         trigger = self.lower_sizes(found_as)
-        plan = self.plan_with(trigger) or self.plan
-        if plan.replay and plan.replay["choices"]:
-            plan = self.needed_kernels(plan)
-        # A smaller model has other kernels, which the recorded choices would not reach.
-        if not (plan.replay and plan.replay["choices"]):
-            plan = self.smallest(trigger, plan.replay) or plan
-        return found_as, trigger, plan
+        if has_choices:  # a smaller model has other kernels, which they would not reach
+            return found_as, trigger, self.needed_kernels(self.plan_with(trigger) or self.plan)
+        smallest = self.harmless(self.spec.smallest if self.spec else (), trigger, override=False)
+        return found_as, trigger, self.plan_with(smallest | trigger) or self.plan
 
-    def shortcut(self, settings: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    def resolved(self, settings: Mapping[str, str]) -> Settings:
+        return Table(self.knobs, (), self.kind, self.request).resolve(settings)[0]
+
+    def savings(self) -> list[Mapping[str, object]]:
+        settings = self.resolved(self.plan.changed)
+        savers = [knob for knob in self.knobs if knob.saves_time and knob.when(settings)]
+        less_work = {knob.name: value for knob in savers for value in knob.other_values(settings)}
+        return [self.spec.shortest, less_work] if self.spec else []
+
+    def harmless(self, groups: Sequence[Mapping[str, object]], kept: dict[str, str], override: bool) -> dict[str, str]:
+        """The settings of as many of these groups as the failure survives, beside the settings `kept`."""
+
+        def joined(some: Sequence[Mapping[str, object]]) -> dict[str, str]:
+            return {name: str(value) for group in some for name, value in group.items() if override or name not in kept}
+
+        def survives(some: Sequence[Mapping[str, object]]) -> bool:
+            plan, before = self.plan_with(kept | joined(some)), self.plan_with(kept)
+            return plan == before or self.fail([plan])[0]
+
+        if survives(groups):
+            return joined(groups)
+        taken: list[Mapping[str, object]] = []
+        for group in groups:
+            taken += [group] * survives([*taken, group])
+        return joined(taken)
+
+    def shortcut(self, settings: list[tuple[str, str]], quick: dict[str, str]) -> list[tuple[str, str]]:
         """Fewer settings that still fail, if other runs point to some. Nearly plain runs come mostly from the cache."""
         db, original = self.trials.runner.db, self.trials.original
         alike = select_runs(db, "bug = ? AND purpose = 'fuzz' ORDER BY id LIMIT 20", original.bug)
@@ -79,7 +118,7 @@ class Minimiser:
         # All that tie are taken, so a guess that nothing supports comes out too large to try.
         suspects = [some for place, some in ranked if place <= ranked[:MOST_SUSPECTS][-1][0]]
         for guess in ([item for item in settings if any(item in some.items() for some in suspects)], shared):
-            if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(dict(guess))])[0]:
+            if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(quick | dict(guess))])[0]:
                 return guess
         return settings
 
@@ -96,7 +135,9 @@ class Minimiser:
         try:
             if self.spec:
                 fresh = make_plan(self.spec, self.kind, plan.seed, replace(self.request, pins=settings))
-                return replace(plan, env=fresh.env, changed=fresh.changed, cards=fresh.cards)
+                return replace(
+                    plan, env=fresh.env, changed=fresh.changed, experimental=fresh.experimental, cards=fresh.cards
+                )
             kept = {name: value for name, value in plan.env.items() if name not in plan.changed}
             env = {"DEV": self.kind.target, **kept, **settings}
             return on_device(replace(plan, env=env, changed=dict(settings), stripped=env != plan.env), self.kind)
@@ -105,12 +146,8 @@ class Minimiser:
 
     def lower_sizes(self, trigger: dict[str, str]) -> dict[str, str]:
         """So that a fault found with GPUS=4 and again with GPUS=3 ends as one bug with GPUS=2."""
-        if not self.spec:
-            return trigger
-        sizes = {name for group in self.spec.smallest for name in group}
-        for knob in (knob for knob in self.spec.knobs if knob.name in sizes & trigger.keys()):
-            others = {name: value for name, value in trigger.items() if name != knob.name}
-            plain, _ = Table(self.spec.knobs, self.spec.rules, self.kind, self.request).resolve(others)
+        for knob in (knob for knob in self.knobs if knob.name in self.sizes & trigger.keys()):
+            plain = self.resolved({name: value for name, value in trigger.items() if name != knob.name})
             lower = sorted(int(v) for v in knob.other_values(plain) if int(v) < int(trigger[knob.name]))
             tried = (trigger | {knob.name: str(value)} for value in lower[:MOST_SMALLER_VALUES])
             trigger = next((settings for settings in tried if self.fail([self.plan_with(settings)])[0]), trigger)
@@ -123,30 +160,9 @@ class Minimiser:
         def choosing(choices: Mapping[str, Any]) -> Plan:
             return replace(plan, replay=replay | {"choices": dict(choices)})
 
-        if self.fail([choosing({})])[0]:  # the usual case, and quicker than a search
-            return choosing({})
         choices = dict(self.needed(list(replay["choices"].items()), lambda some: choosing(dict(some))))
         for kernel, opts in choices.items():
             numbered = list(enumerate(opts))  # the same optimisation may be there twice
             kept = self.needed(numbered, lambda some, k=kernel: choosing(choices | {k: [opt for _, opt in some]}))  # type: ignore[misc]
             choices[kernel] = [opt for _, opt in kept]
         return choosing(choices)
-
-    def smallest(self, trigger: Mapping[str, str], replay: dict[str, Any] | None) -> Plan | None:
-        plain = self.plan_with(trigger)
-
-        def shrunk(groups: Sequence[Mapping[str, object]]) -> Plan | None:
-            plan = self.plan_with(
-                {name: str(value) for group in groups for name, value in group.items()} | dict(trigger)
-            )
-            return plan and replace(plan, replay=replay)
-
-        groups = [
-            g for g in (self.spec.smallest if self.spec else ()) if plain and (s := shrunk([g])) and s.env != plain.env
-        ]
-        if not groups or self.fail([shrunk(groups)])[0]:
-            return shrunk(groups)
-        kept: list[Mapping[str, object]] = []
-        for group in groups:
-            kept += [group] * self.fail([shrunk([*kept, group])])[0]
-        return shrunk(kept)

@@ -48,7 +48,7 @@ class Trials:
         rows = self.runner.db.execute(query, self.inquiry, self.key(plan))
         return Tally(*rows[0]) if rows else Tally()
 
-    def try_once(self, plan: Plan) -> None:
+    def try_once(self, plan: Plan) -> Run | None:
         self.before_run()
         runner, key = self.runner, self.key(plan)
         with runner.lease(plan) as devices:
@@ -56,13 +56,14 @@ class Trials:
             if not runs or runs[0].verdict == "interrupted":
                 raise Unavailable(runs[0].title if runs else "")
             if runs[0].verdict not in ("pass", "host-lost") and Health(runner).broken(devices):
-                return  # that was the card's doing
+                return None  # that was the card's doing
         hit, passed = same_symptom(runs[0], self.original), runs[0].verdict == "pass"
         runner.db.execute(
             "INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET hits = hits + excluded.hits,"
             " passes = passes + excluded.passes, others = others + excluded.others, run = coalesce(excluded.run, run)",
             *(self.inquiry, key, hit, passed, not hit and not passed, runs[0].number if hit else None),
         )
+        return runs[0]
 
     def run_all(self, plans: Sequence[Plan]) -> None:
         with ThreadPoolExecutor(self.jobs) as threads:

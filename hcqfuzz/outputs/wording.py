@@ -31,7 +31,9 @@ def show_blame(bug: Bug) -> str:
 
 
 def show_trigger(bug: Bug) -> str:
-    return "" if bug.trigger is None else show_settings(bug.trigger) or "no unusual setting"
+    if bug.trigger is None:
+        return "did not show again" if bug.minimised else "not minimised yet"
+    return show_settings(bug.trigger) or "no unusual setting"
 
 
 def show_bisected(found: Mapping[str, Any]) -> str:

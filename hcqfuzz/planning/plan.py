@@ -39,6 +39,7 @@ class Plan:
     cards_offered: int = 1  # which plain values may depend on
     spec_file: str | None = None  # for a spec that does not ship with hcqfuzz
     changed: dict[str, str] = field(default_factory=dict)  # the part of `env` that is not plain
+    experimental: list[str] = field(default_factory=list)  # names among those
     secrets: list[str] = field(default_factory=list)  # names whose values come from the shell and are never stored
     in_checkout: bool = False
     cached: bool = False
@@ -100,6 +101,7 @@ def ask_spec(spec_type: type[TestSpec], device: DeviceSpec, seed: int, request: 
         cards_offered=request.cards,
         spec_file=spec_type.file,
         changed={name: value for name, value in env.items() if name in changed and name not in secrets},
+        experimental=[name for name in env if name in changed and {name, f"{name}={env[name]}"} & {*spec.experimental}],
         secrets=secrets,
         in_checkout=spec.in_checkout,
         cached=spec.cached,

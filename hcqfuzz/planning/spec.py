@@ -1,6 +1,6 @@
 """What a spec file subclasses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..devices.spec import DeviceSpec
 from ..errors import UserError
@@ -17,6 +17,7 @@ class TestSpec:
     memory_limit: int | None = None  # bytes, where the scale's would not do
     cached = False  # its runs may share schedules and kernels; not if its command patches tinygrad
     usual_seconds = 0.0  # of a run at small scale, until some have been timed
+    experimental: Collection[str] = ()  # as NAME or NAME=VALUE; a bug that needs one is listed after the others
     in_checkout = False  # run in the folder that --tinygrad names
     file: str | None = None  # set when a user's spec is loaded
     request = Request()  # set before `prepare`
@@ -41,6 +42,7 @@ class KnobSpec(TestSpec):
     knobs: Sequence[Knob] = ()
     rules: Sequence[Rule] = ()
     smallest: Sequence[Mapping[str, object]] = ()  # groups of sizes for the minimiser to try
+    shortest: Mapping[str, object] = {}  # settings that end a run early, for its trials
     cmd: str | Sequence[str]
     timeout: float
 

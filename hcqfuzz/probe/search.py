@@ -24,15 +24,16 @@ class Search:
         self.checks_candidates = bool(setting("CHECK_CANDIDATES"))
         file = Path(os.environ.get("HCQFUZZ_REPLAY", ""))
         self.replay: dict[str, Any] | None = json.loads(file.read_text()) if file.is_file() else None
+        self.checks_choices = bool(self.replay and self.replay.get("check"))
         self.seed = os.environ.get("SEED", "0")
         self.chosen: dict[str, Opts | None] = {}  # None for a kernel that the sample passed over
         self.examiner: Examiner | None = None
 
     def is_steered(self, beam: int) -> bool:
-        return bool(beam or self.random_opts or self.variants or self.checks_candidates)
+        return bool(beam or self.random_opts or self.variants or self.checks_candidates or self.checks_choices)
 
     def choose(self, kernel: Kernel) -> Any:
-        if self.replay and self.replay["suspects"] and (self.variants or self.checks_candidates):
+        if self.replay and self.replay["suspects"] and (self.variants or self.checks_candidates or self.checks_choices):
             self.try_suspects(kernel, self.replay["suspects"])
         elif self.variants:
             self.fuzz(kernel)
@@ -40,8 +41,13 @@ class Search:
             return self.by_replay(kernel, self.replay) if self.replay is not None else self.by_sample(kernel)
         if self.random_opts:
             rng = random.Random(f"{self.seed} {kernel.key}")
-            return kernel.by_opts(adapter.random_variant(kernel, rng, self.random_opts).opts)
+            return self.by_choice(kernel, adapter.random_variant(kernel, rng, self.random_opts).opts)
         return kernel.by_heuristic()
+
+    def by_choice(self, kernel: Kernel, opts: Opts) -> Any:
+        if self.checks_choices and opts:
+            self.examine(kernel, opts)
+        return kernel.by_opts(opts)
 
     def by_sample(self, kernel: Kernel) -> Any:
         """Every nth kernel from a seeded start: a known cost, and over n seeds each kernel has its turn."""
@@ -79,7 +85,7 @@ class Search:
         if kernel.key in replay["choices"]:
             if kernel.accepts(opts := replay["choices"][kernel.key]):
                 emit("replayed")
-                return kernel.by_opts(opts)
+                return self.by_choice(kernel, opts)
             notice("this tinygrad refuses an optimisation that was recorded; the kernel gets its usual ones")
         return kernel.by_heuristic()
 
@@ -91,11 +97,16 @@ class Search:
     def try_suspects(self, kernel: Kernel, suspects: list[dict[str, Any]]) -> None:
         """On every kernel that takes them: under other settings or another tinygrad, theirs has another key."""
         for suspect in suspects:
+            if any(name == "PADTO" for name, _, _ in suspect["opts"]) and not setting("BEAM_PADTO"):
+                continue  # no search would offer it
             if suspect["kernel"] == kernel.key or (suspect["opts"] and kernel.accepts(suspect["opts"])):
                 emit("replayed")
-                with self.examining(kernel) as examiner:
-                    if examiner:
-                        examiner.examine(suspect["opts"])
+                self.examine(kernel, suspect["opts"])
+
+    def examine(self, kernel: Kernel, opts: Opts) -> None:
+        with self.examining(kernel) as examiner:
+            if examiner:
+                examiner.examine(opts)
 
     @contextmanager
     def examining(self, kernel: Kernel) -> Iterator["Examiner | None"]:

@@ -14,7 +14,7 @@ from ..planning.catalog import Catalog
 from ..runner import Runner
 from ..store.bugs import Bug, example_run, get_bug
 
-SHARE = 0.25
+SHARE = 0.5  # at most. A bug that is minimised is steered around, which wins much of that time back
 LOOK_SECONDS = 1
 RETRY_SECONDS = 600
 # Open bugs of the software that have not been seen, or replayed, on the tinygrad with this hash.

@@ -43,7 +43,7 @@ class Space:
         weights, owners = [1.0], [-1]
         importance = {knob.name: min(knob.weight, 5) ** 0.75 for knob in knobs}
         # A knob that makes runs quicker switches work off, so it is its plain value that has more to go wrong.
-        savers = {knob.name for knob in knobs if not isinstance(knob.slowdown, Mapping) and knob.slowdown < 1}
+        savers = {knob.name for knob in knobs if knob.saves_time}
 
         def add(owner: int, weight: float) -> int:
             weights.append(weight * importance.get(self.names[owner], 1.0))

@@ -31,6 +31,7 @@ class Bug:
     tries: int
     minimised: bool
     trigger: dict[str, str] | None
+    experimental: list[str]  # the settings of its trigger that are
     example: int | None
     bisected: dict[str, Any] | None
     count: int
@@ -53,6 +54,7 @@ def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
         SELECT *,
             (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id LIMIT 1) AS first_seen,
             (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id DESC LIMIT 1) AS last_seen,
+            (SELECT json_extract(plan, '$.experimental') FROM runs WHERE id = example) AS experimental,
             (SELECT json_group_array(json_array(host, devices, fuzzing)) FROM sightings WHERE bug = bugs.id AND runs)
                 AS sightings
         FROM bugs WHERE merged_into IS NULL AND first_seen IS NOT NULL AND {condition}
@@ -60,6 +62,7 @@ def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
     bugs = []
     for row in db.execute(query, *values):
         sightings, devices, hosts = json.loads(row["sightings"]), Counter[str](), Counter[str]()
+        trigger = json.loads(row["cause"] or "null")
         for host, held, count in sightings:
             hosts[host] += count
             for device in held.split():
@@ -71,12 +74,19 @@ def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
                 devices=dict(devices),
                 hosts=dict(hosts),
                 minimised=bool(row["minimised"]),
-                trigger=json.loads(row["cause"] or "null"),
+                trigger=trigger,
+                experimental=[name for name in json.loads(row["experimental"] or "[]") if name in (trigger or ())],
                 bisected=json.loads(row["bisected"] or "null"),
                 **{name: row[name] for name in (*COPIED, "first_seen", "last_seen")},
             )
         )
-    return sorted(bugs, key=lambda bug: (bug.state not in LIVE_STATES, BUG_VERDICTS.index(bug.verdict), bug.number))
+    return sorted(bugs, key=rank)
+
+
+def rank(bug: Bug) -> tuple[int, ...]:
+    """Those that ordinary settings give, those not minimised yet, and those that need an experimental setting."""
+    tier = 1 if bug.trigger is None else 2 if bug.experimental else 0
+    return bug.state not in LIVE_STATES, bug.verdict == "timeout", tier, BUG_VERDICTS.index(bug.verdict), bug.number
 
 
 def newest_first(bugs: Sequence[Bug]) -> list[Bug]:
@@ -98,17 +108,17 @@ def example_run(db: Database, bug: Bug) -> Run:
         return get_run(db, bug.example)
     runs = select_runs(db, "bug = ? AND bytes IS NOT NULL ORDER BY id LIMIT 20", bug.number)
     runs = runs or select_runs(db, "bug = ? ORDER BY id LIMIT 20", bug.number)
-    return min(runs, key=lambda run: (run.purpose != "fuzz", len(run.plan.changed), run.seconds))
+    return min(runs, key=lambda run: (run.signature != bug.signature, len(run.plan.changed), run.seconds))
 
 
 def related(bug: Bug, bugs: Sequence[Bug]) -> list[Bug]:
-    """Other symptoms of the same settings, or the same symptom under other values of them."""
-    trigger = bug.trigger or {}
+    """Other symptoms of the same settings, of some of them, or of those and more."""
+    trigger = (bug.trigger or {}).items()
     return [
         other
         for other in bugs
         if trigger and other.trigger and other.number != bug.number
-        if other.trigger == trigger or (other.signature == bug.signature and other.trigger.keys() == trigger.keys())
+        if other.trigger.items() <= trigger or trigger <= other.trigger.items()
     ]
 
 

@@ -1,13 +1,13 @@
 """Which bug a failed run belongs to: by its symptom at first, by its cause once that is known."""
 
 import json
-import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..planning.plan import Plan
 from ..triage.verdict import Verdict
-from .bugs import get_bug, update_bug
+from .bugs import LIVE_STATES, get_bug, list_bugs, update_bug
+from .causes import gist, other_form, says_little
 from .coverage import fuzz_runs
 from .database import Database
 from .runs import Run, get_run, select_runs
@@ -19,13 +19,6 @@ def base_of(plan: Plan) -> str:
     return f"{plan.spec} {plan.scale} {plan.backend}"
 
 
-def says_little(signature: str) -> bool:
-    """Whether unrelated causes are likely to share this symptom. An error message or an optimisation names its own."""
-    if signature.startswith("crash: "):
-        return bool(re.search(r"\bSIG[A-Z]+\b| exited with \d+$", signature))
-    return not signature.startswith(("compile-error: ", "optimisation: ", "slow: "))
-
-
 def explains(bug: sqlite3.Row, plan: Plan) -> bool:
     if not says_little(bug["signature"]):
         return True
@@ -35,15 +28,13 @@ def explains(bug: sqlite3.Row, plan: Plan) -> bool:
     return has_cause and (bool(causes[0]) or bug["base"] == base_of(plan))
 
 
-def gist(trigger: Mapping[str, str]) -> dict[str, str]:
-    """A small number is a mode or a level. A large one is a size, and two sizes that both fail are one cause."""
-    return {name: "large" if value.isdecimal() and int(value) > 8 else value.lower() for name, value in trigger.items()}
-
-
 def bug_for(db: Database, signature: str, plan: Plan) -> int | None:
     # A bug that was merged away still knows a trigger, which leads to the one that it became.
-    bugs = db.execute("SELECT * FROM bugs WHERE signature = ? ORDER BY cause IS NULL, state = 'fixed', id", signature)
-    for bug in bugs:
+    query = """
+        SELECT * FROM bugs WHERE signature = ?1 OR (signature = ?2 AND cause IS NOT NULL)
+        ORDER BY cause IS NULL, state = 'fixed', signature != ?1, id
+    """
+    for bug in db.execute(query, signature, other_form(signature)):
         if explains(bug, plan) if bug["cause"] else bug["merged_into"] is None:
             number: int = bug["id"]
             while merged_into := db.value("SELECT merged_into FROM bugs WHERE id = ?", number):
@@ -81,9 +72,21 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
             "UPDATE runs SET verdict = ?, title = ?, signature = ?, detail = ?, device = ?, bug = ? WHERE id = ?",
             *(found.verdict, found.title, found.signature, found.detail, found.device, bug, number),
         )
-        if run.bug not in (None, bug) and not db.value("SELECT 1 FROM runs WHERE bug = ?", run.bug):
-            db.execute("UPDATE bugs SET merged_into = ? WHERE id = ?", bug, run.bug)
+        merge_if_empty(db, run.bug, bug)
     return is_news
+
+
+def merge_if_empty(db: Database, number: int | None, into: int | None) -> None:
+    if number not in (None, into) and not db.value("SELECT 1 FROM runs WHERE bug = ?", number):
+        db.execute("UPDATE bugs SET merged_into = ? WHERE id = ?", into, number)
+
+
+def refile(db: Database, run: Run, bug: int) -> None:
+    """Moves a run, and its reruns, to the bug that has turned out to be behind it."""
+    with db.transaction():
+        db.execute("UPDATE runs SET bug = ? WHERE bug = ? AND seed = ?", bug, run.bug, run.plan.seed)
+        db.execute("UPDATE bugs SET example = NULL WHERE id = ? AND example = ?", run.bug, run.number)
+        merge_if_empty(db, run.bug, bug)
 
 
 def verdict_of(run: Run) -> Verdict:
@@ -92,23 +95,35 @@ def verdict_of(run: Run) -> Verdict:
 
 
 def settle_cause(
-    db: Database, number: int, original: Run, found_as: Mapping[str, str], trigger: Mapping[str, str], example: int
+    db: Database, number: int, original: Run, found_as: Mapping[str, str], trigger: Mapping[str, str], example: Run
 ) -> None:
-    """Merges the bug into one with the same cause, and splits off the runs that this cause does not explain."""
+    """Splits off the runs that this cause does not explain."""
     cause, base = json.dumps(dict(sorted(trigger.items()))), base_of(original.plan)
     with db.transaction():
-        query = "SELECT id, cause FROM bugs WHERE signature = ? AND cause IS NOT NULL AND id != ? ORDER BY id"
-        others = db.execute(query, original.signature, number)
-        twin = next((other for other, known in others if gist(json.loads(known)) == gist(trigger)), None)
-        update_bug(db, number, cause=cause, found_as=json.dumps(found_as), base=base, example=example, minimised=True)
+        update_bug(db, number, cause=cause, found_as=json.dumps(found_as), base=base, minimised=True)
+        update_bug(db, number, example=example.number, title=example.title, verdict=example.verdict)
         row = db.execute("SELECT * FROM bugs WHERE id = ?", number)[0]
-        db.execute("UPDATE runs SET bug = ? WHERE id = ?", number, example)
-        for run in select_runs(db, "bug = ? AND id NOT IN (?, ?)", number, original.number, example):
+        db.execute("UPDATE runs SET bug = ? WHERE id = ?", number, example.number)
+        for run in select_runs(db, "bug = ? AND id NOT IN (?, ?)", number, original.number, example.number):
             # The minimiser's own runs lie between the original and the trigger.
             if not explains(row, run.plan) and (run.purpose == "fuzz" or run.plan.seed != original.plan.seed):
                 file_run(db, run.number, verdict_of(run))
-        if twin and (kept := get_bug(db, twin)).number != number:
-            db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, number)
-            update_bug(db, number, merged_into=kept.number)
-            if kept.state == "fixed" and original.started > kept.last_seen:
-                update_bug(db, kept.number, state="regressed", reason=f"showed again in {original.id}")
+
+
+def merge_twins(db: Database, number: int, shapes: Collection[str]) -> None:
+    """Of two bugs with one symptom, the one whose trigger holds the other's is only a case of it."""
+    with db.transaction():
+        bug = get_bug(db, number)
+        alike = "signature IN (?, ?) AND cause IS NOT NULL AND id != ?"
+        for other in list_bugs(db, alike, bug.signature, other_form(bug.signature), number):
+            pair = sorted(
+                (bug, other), key=lambda b: (len(gist(b.trigger or {}, shapes)), len(b.trigger or {}), b.number)
+            )
+            fewer, more = (gist(each.trigger or {}, shapes) for each in pair)
+            if fewer == more or (fewer and fewer < more):  # plain settings are not the same in every spec
+                kept, merged = pair
+                db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, merged.number)
+                update_bug(db, merged.number, merged_into=kept.number)
+                if kept.state == "fixed" and merged.state in LIVE_STATES and merged.first_seen > kept.last_seen:
+                    update_bug(db, kept.number, state="regressed", reason=f"showed again as {merged.id}")
+                bug = kept

@@ -45,7 +45,10 @@ class Run:
     @property
     def plan_to_repeat(self) -> Plan:
         """With the kernels that its search chose, and the variant that it failed on."""
-        return replace(self.plan, replay=self.plan.replay or self.facts.get("replay"))
+        recorded = self.facts.get("replay")
+        if self.plan.replay and recorded:
+            recorded = self.plan.replay | {"suspects": self.plan.replay["suspects"] or recorded["suspects"]}
+        return replace(self.plan, replay=recorded or self.plan.replay)
 
     @property
     def card_models(self) -> str:

@@ -25,6 +25,11 @@ class Frame(NamedTuple):
     def tinygrads(self) -> bool:
         return not self.ours and "tinygrad/" in self.path.rpartition("-packages/")[2]
 
+    @property
+    def builds_graphs(self) -> bool:
+        """Every pass calls these, so an error in them is their caller's."""
+        return self.path.endswith(("tinygrad/uop/ops.py", "tinygrad/dtype.py")) or "tinygrad/mixin/" in self.path
+
     def __str__(self) -> str:
         return f"{self.function} ({self.file})"
 
@@ -38,7 +43,11 @@ def site(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that says something: tinygrad's if there is one, and not a helper or a library's."""
     telling = [f for f in frames if f.file not in HELPER_FILES and not HELPER_FUNCTION.fullmatch(f.function)]
     # The sort is stable, so among equals the innermost stays last.
-    return sorted(telling, key=lambda f: (f.tinygrads, "-packages/" not in f.path))[-1] if telling else None
+    return (
+        sorted(telling, key=lambda f: (f.tinygrads, not f.builds_graphs, "-packages/" not in f.path))[-1]
+        if telling
+        else None
+    )
 
 
 def is_our_fault(frames: Sequence[Frame]) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .frames import activity, backend, is_our_fault, site
-from .text import mask
+from .text import brief, mask
 from .tracebacks import Chain, Raised
 from .verdict import Verdict, verdict
 
@@ -128,7 +128,7 @@ def set_up(chain: Chain) -> Verdict | None:
     messages = [raised.message for raised in chain.members + chain.links]
     for line in messages + compiler_lines(chain):
         if match := UNSUPPORTED.search(line):
-            return verdict("unsupported", mask(line.rpartition("error: ")[2]), match[0])
+            return verdict("unsupported", brief(line.rpartition("error: ")[2]), match[0])
     # Of a group's members, a lock held by someone else explains more than an interface that is absent.
     for message in sorted(messages, key=lambda message: "acquire lock" not in message):
         if SET_UP.search(message):
@@ -154,7 +154,7 @@ def compile_error(chain: Chain) -> Verdict | None:
             first = "the compiler " + root.message.rpartition("' ")[2]
         # Types and names in quotes differ from kernel to kernel.
         identity = re.sub(r"""'[^']*'|"[^"]*\"""", "X", mask(first or root.message or root.kind))
-        return verdict("compile-error", mask(first or root.message or root.kind), identity, detail=first or "")
+        return verdict("compile-error", brief(first or root.message or root.kind), identity, detail=first or "")
     return None
 
 
@@ -172,8 +172,8 @@ def exception(chain: Chain) -> Verdict:
         repeated = [frame for frame in root.frames[-30:] if root.frames.count(frame) > 1]
         where = f" in {min(repeated)}" if repeated else where
         return verdict("crash", f"RecursionError{where}")
-    message = mask(root.message)
-    return verdict("crash", f"{root.kind}{where}" + (f": {message}" if message else ""), detail=root.message)
+    start = f"{root.kind}{where}" + ": " * bool(root.message)
+    return verdict("crash", start + brief(*root.lines), start + mask(root.message), detail=root.message)
 
 
 def named_devices(lines: Sequence[str]) -> Iterator[tuple[str, str]]:

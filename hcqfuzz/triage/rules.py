@@ -10,7 +10,7 @@ from .dumps import fatal_error, hang_site, stuck_frames
 from .endings import SIGNAL_NAMES, ending_in, signal_name
 from .frames import Frame, activity, backend, is_our_fault, site
 from .kernel import Fault, find_faults, oom_victims
-from .text import clean_lines, mask
+from .text import brief, clean_lines, mask
 from .tracebacks import find_chains
 from .verdict import TIMES, VERDICTS, Verdict, verdict
 
@@ -226,7 +226,8 @@ class Evidence:
             return verdict("setup-error", last or f"{who}: command not found", mask(last))
         if outcome.status is None:
             return verdict("pass", "no failure found in the log")
-        return verdict("crash", f"{who} exited with {outcome.status}" + (f": {mask(last)}" if last else ""))
+        start = f"{who} exited with {outcome.status}" + ": " * bool(last)
+        return verdict("crash", start + brief(last), start + mask(last))
 
 
 def kernel_fault(fault: Fault) -> Verdict:

@@ -1,6 +1,7 @@
 """Takes a log down to what its program wrote, and a message down to what identifies it."""
 
 import re
+from typing import Any
 
 LONGEST_LINE = 1000
 ESCAPES = re.compile(r"(?:\x1b|\^\[|\u241b)(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,400}(?:\x07|\x1b\\))")
@@ -31,26 +32,42 @@ def clean_lines(log: str) -> list[str]:
     return [text for line in plain if (text := PREFIXES.sub("", line).rstrip())]
 
 
-VARYING = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<![\w>])(?:[\w.~+-]*/){2,}[\w.@+-]*", "PATH"),
-        (r"\bdtypes\.\w+", "TYPE"),
-        (r"\b[Er](?:_\d+)+(?:n\d+)?\b", "KERNEL"),
-        (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
-        (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
-        (r"\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "N"),
-        # Numbers go, except an error's code and the width in a type's name.
-        (r"((?:Errno|Error|error code|returned) -?\d+|\b(?:b?float|u?int|[fi])(?:8|16|32|64)\b)"
-         r"|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?",
-         lambda match: match[1] or "N"),
-        (r"\bN(?:, ?N)*,?(?=[)\]])", "N"),  # shapes of any rank
-        (r"\b(UOp|Tensor|Buffer)\(.*|<(UOp|Tensor|buf) .*", r"\1\2(…)"),
-    ]
+GRAPH = re.compile(r"\b(UOp|Tensor|Buffer)\(")
+Masks = list[tuple[str, Any]]
+# These would only clutter a title.
+CLUTTER: Masks = [
+    (r"(?<![\w>])(?:[\w.~+-]*/){2,}[\w.@+-]*", "PATH"),
+    (r"\b[Er](?:_\d+)+(?:n\d+)?\b", "KERNEL"),
+    (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
+    (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
+    (r"\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "ADDRESS"),
+    (r"<(UOp|Tensor|buf) .*", r"\1(…)"),
+]
+VARYING: Masks = [
+    *CLUTTER,
+    ("ADDRESS", "N"),  # a long number can look like one
+    (r"\bdtypes\.\w+", "TYPE"),
+    # Numbers go, except an error's code and the width in a type's name.
+    (r"((?:Errno|Error|error code|returned) -?\d+|\b(?:b?float|u?int|[fi])(?:8|16|32|64)\b)"
+     r"|-?\d+(?:\.\d+)?(?:e[+-]?\d+)?",
+     lambda match: match[1] or "N"),
+    (r"\bN(?:, ?N)*,?(?=[)\]])|(?<=\B\()(?=\))", "N"),  # shapes of any rank
+    (GRAPH.pattern + ".*", r"\1(…)"),
 ]  # fmt: skip
 
 
-def mask(message: str) -> str:
-    for pattern, replacement in VARYING:
-        message = pattern.sub(replacement, message)  # type: ignore[call-overload]
+def mask(message: str, masks: Masks = VARYING) -> str:
+    """For a signature."""
+    for pattern, replacement in masks:
+        message = re.sub(pattern, replacement, message)
     return message
+
+
+def brief(*lines: str) -> str:
+    """For a title: the message's first line as it can be searched for, with any graph in it left out."""
+    kept, rest = "", "\n".join(lines)
+    while graph := GRAPH.search(rest.partition("\n")[0]):
+        kept, rest, depth = f"{kept}{rest[: graph.end()]}…)", rest[graph.end() :], 1
+        ends = (at for at, char in enumerate(rest, 1) if (depth := depth + (char == "(") - (char == ")")) == 0)
+        rest = rest[next(ends, len(rest)) :]
+    return mask(kept + rest.partition("\n")[0], CLUTTER)

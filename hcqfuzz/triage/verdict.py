@@ -38,4 +38,4 @@ def verdict(name: str, title: str, identity: str = "", device: str | None = None
     title = " ".join(title.split()) or "no message"
     if len(title) > LONGEST_TITLE:
         title = title[: LONGEST_TITLE - 1] + "…"
-    return Verdict(name, title, f"{name}: {identity or title}", device, detail)
+    return Verdict(name, title, f"{name}: {identity[:LONGEST_TITLE] or title}", device, detail)

@@ -9,7 +9,7 @@ from tinygrad.nn.optim import LAMB
 from .batch import Array
 from .compat import gathered
 from .config import Config
-from .weights import weight_shapes
+from .weights import WORDS, weight_shapes
 
 # Tensor parallel. A layer split by its outputs feeds one split by its inputs, so each pair needs one all-reduce.
 ATTENTION_OUTPUTS, ATTENTION_INPUTS = r".*\.self\.\w+\.\w+", r".*\.attention\.output\.dense\.weight"
@@ -34,6 +34,9 @@ class Layout:
             return None if "embeddings" in name else self.divisible(name, 0)
         if self.strategy == "tensor":
             by_head = self.config.shape.heads % len(self.devices) == 0
+            # Decoding a split input with whole embeddings would give those a split gradient.
+            if name.startswith("cls.predictions") and self.divisible(WORDS, 0) is None:
+                return None
             for axis, attention, other in ((0, ATTENTION_OUTPUTS, OTHER_OUTPUTS), (1, ATTENTION_INPUTS, OTHER_INPUTS)):
                 if re.fullmatch(other, name) or (by_head and re.fullmatch(attention, name)):
                     return self.divisible(name, axis)

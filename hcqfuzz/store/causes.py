@@ -1,0 +1,28 @@
+"""When two symptoms, or two triggers, are those of one bug."""
+
+import re
+from collections.abc import Collection, Mapping
+
+KERNEL_FAULT = "optimisation: "
+# One fault shows either way: garbage may or may not be a NaN, and what never ends may fill memory first.
+TWO_FORMS = [("non-finite: ", "wrong-result: "), ("out-of-memory: memory cap", "hang: no progress")]
+
+
+def says_little(signature: str) -> bool:
+    """Whether unrelated causes are likely to share this symptom. An error message or an optimisation names its own."""
+    if signature.startswith("crash: "):
+        return bool(re.search(r"\bSIG[A-Z]+\b| exited with \d+$", signature))
+    return not signature.startswith(("compile-error: ", KERNEL_FAULT, "slow: "))
+
+
+def other_form(signature: str) -> str:
+    for one, other in (*TWO_FORMS, *(pair[::-1] for pair in TWO_FORMS)):
+        if signature.startswith(one):
+            return other + signature.removeprefix(one)
+    return signature
+
+
+def gist(trigger: Mapping[str, str], shapes: Collection[str]) -> set[tuple[str, str]]:
+    """Two levels or sizes that both fail are one cause. Beside another setting, a shape only sets the scene."""
+    names = trigger.keys() - shapes or trigger.keys()
+    return {(name, "some" if re.fullmatch(r"[1-9]\d*", trigger[name]) else trigger[name].lower()) for name in names}
