@@ -175,7 +175,7 @@ KNOBS = [
     Knob("CONST_LR", None, [1], rebuilds=0.3),
     Knob("USE_ATOMICS", None, [1], when=on("CPU", "AMD"), rebuilds=0.3),
     Knob("TUPLE_ORDER", None, [0], rebuilds=0.6),
-    Knob("SPEC", None, [0, 2], slowdown={"2": 2}),
+    Knob("SPEC", None, [2], slowdown=2),  # not 0, which only lets a bad graph get further before it fails
     # Memory
     Knob("LRU", None, [0], rebuilds=0),
     Knob("NO_MEMORY_PLANNER", None, [1], when=lambda s: s.scale != "lab", rebuilds=0),
@@ -199,6 +199,10 @@ EXPERIMENTAL = ["DEV=CPU:X86", "THREADS", "HCQ2", "AMD_SDMA_BIND", "AMD_AQL", "E
 EXPERIMENTAL += ["TRANSCENDENTAL", "DISABLE_FAST_IDIV", "NOLOCALS", "TC_OPT", "PCONTIG", "SPLIT_REDUCEOP", "CONST_LR"]
 EXPERIMENTAL += ["REDUCEOP_SPLIT_THRESHOLD", "MAX_KERNEL_BUFFERS", "TUPLE_ORDER", "SPEC", "NO_MEMORY_PLANNER", "RING"]
 EXPERIMENTAL += ["RING_ALLREDUCE_THRESHOLD"]
+# Which kernels there are, and how closely tinygrad looks at them.
+INCIDENTAL = [knob.name for knob in KNOBS if knob.name.startswith("BERT_")]
+INCIDENTAL += ["BS", "EVAL_BS", "BENCHMARK", "MAX_EVAL_STEPS", "TASK", "DISABLE_DROPOUT", "READ_GRADIENTS"]
+INCIDENTAL += ["NOOPT", "RANDOM_OPTS", "BEAM", "JITBEAM", "SPEC"]
 
 RULES = [
     Rule(

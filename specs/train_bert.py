@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from _bert_knobs import EXPERIMENTAL, KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled, several
+from _bert_knobs import EXPERIMENTAL, INCIDENTAL, KNOBS, RULES, batches, beam, on_gpu, plain_batch, scaled, several
 from hcqfuzz import DeviceSpec, Knob, KnobSpec, Rule, Settings
 from hcqfuzz.paths import TRAINER
 from hcqfuzz.planning.plan import MEMORY_LIMITS
@@ -47,7 +47,7 @@ class _Bert(KnobSpec):
     cmd = ("python3", TRAINER)
     cached = True
     rules: Sequence[Rule] = RULES
-    experimental = EXPERIMENTAL
+    experimental, incidental = EXPERIMENTAL, INCIDENTAL
     shortest: Mapping[str, int] = {"BENCHMARK": 1, "MAX_EVAL_STEPS": 0}
     smallest: Sequence[Mapping[str, int]] = (
         {"GPUS": 1},
@@ -82,8 +82,9 @@ class TrainBert(_Bert):
         # Only what leaves it able to learn, in reasonable time.
         Knob("BS", plain_batch, lambda s: [size for size in batches(s) if size >= 12 or s.scale != "small"], weight=5),
         Knob("BERT_HIDDEN", scaled(36, 512, 1024), scaled([33, 48, 64], [384, 520, 768], [768, 1008]), weight=2),
-        Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([4, 5], [16, 33], [77])),
-        Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([9, 13, 16, 20], [65, 100], [128, 384, 509]), weight=2),
+        # Never more than a quarter of the words masked: the rest must tell which document it is.
+        Knob("BERT_PREDICTIONS", scaled(3, 20, 76), scaled([], [16, 21], [77])),
+        Knob("BERT_SEQ_LEN", scaled(14, 128, 512), scaled([16, 17, 20], [100, 129], [384, 509]), weight=2),
         *never("CONST_LR", "TASK"),
         Knob("JIT", None, [2]),
     )

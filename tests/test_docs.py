@@ -1,9 +1,18 @@
-"""The examples in the docs work."""
+"""The examples in the docs work. Those in `sh` blocks are run; those that need cards or hours are parsed."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
+from hcqfuzz.cli.main import build_parser
+from hcqfuzz.cli.options import OPTIONS, flag, resolve_options
+
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "runs/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -11,7 +20,7 @@ def blocks(page, language):
 
 
 def test_the_example_specs_pass_on_the_example_device(lab):
-    lab.write("examples.py", "\n".join(blocks("specs.md", "python")))
+    lab.write("examples.py", "\n".join(blocks("specs.md", "python") + blocks("devices.md", "python")))
     runs = lab.fuzz("--specs=examples.py", "--device=ACME", "--plain", "--set=PARALLEL=0", runs=2)
     assert {(run["spec"], run["verdict"]) for run in runs} == {("Matmul", "pass"), ("Allocate", "pass")}
 
@@ -22,7 +31,47 @@ def test_the_example_config_is_understood(lab):
     assert (plan["backend"], plan["cards"], plan["changed"]) == ("CUDA", 2, {"PARALLEL": "4"})
 
 
+def test_the_shell_examples_succeed(lab):
+    lab.write("acme.py", blocks("devices.md", "python")[0])
+    env = lab.env | {"PATH": f"{Path(sys.executable).parent}:{lab.env['PATH']}"}
+    for page in sorted(PAGES, key=lambda page: page.name != "commands.md"):  # which fills the store
+        for script in blocks(page, "sh"):
+            done = subprocess.run(["sh", "-ec", script], cwd=lab.folder, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, script + done.stdout + done.stderr
+    assert "FUSE_OPTIM=1" in (lab.folder / "b1.md").read_text()
+
+
+def test_every_other_command_line_is_understood(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = [
+        line for page in PAGES for line in re.findall(r"(?m)^    (?:\w+=.*\) )?hcqfuzz ([^#>\n]+)", page.read_text())
+    ]
+    for line in lines:
+        resolve_options(build_parser().parse_args(shlex.split(line)))
+    assert len(lines) > 15
+
+
+def test_every_option_is_in_the_docs():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in OPTIONS if flag(name) not in text and f"`{name}`" not in text] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("verdict", "symptom", "trigger"),
+    re.findall(r"(?m)^\| `([\w-]+)` \| `(.+?)`.*? \| `(.+?)` \|", (ROOT / "docs/findings.md").read_text()),
+)
+def test_a_finding_shows(lab, verdict, symptom, trigger):
+    (line,) = re.findall(r"(?m)^    hcqfuzz (reproduce .*) FUSE_OPTIM=1$", (ROOT / "docs/findings.md").read_text())
+    run = lab.json(*line.split(), *trigger.split(), status=1)
+    assert run["verdict"] == verdict and symptom in run["title"]
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", ROOT / "runs/README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / (target or page.name)
+            assert file.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", file.read_text().lower())
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], anchor

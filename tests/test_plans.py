@@ -122,3 +122,10 @@ def test_durations_and_sizes_add_up(hours, minutes, number):
 def test_a_bad_duration_is_refused(text):
     with pytest.raises(UserError, match="not a duration"):
         parse_duration(text)
+
+
+@given(st.integers(0, 2**31), st.sampled_from(["small", "gpu", "lab"]))
+def test_a_run_with_a_target_keeps_enough_words_to_reach_it(seed, scale):
+    catalog = Catalog()
+    env = make_plan(catalog.spec("TrainBert"), catalog.kinds[0], seed, Request(scale, 6)).env
+    assert 4 * int(env["BERT_PREDICTIONS"]) <= int(env["BERT_SEQ_LEN"]) - 2

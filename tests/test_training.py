@@ -29,6 +29,7 @@ def test_bert_learns_to_its_target_and_does_so_again_bit_for_bit(lab):
         "DEFAULT_FLOAT=HALF SUM_DTYPE=HALF GPUS=2 DISABLE_DROPOUT=0 BENCHMARK=4 MAX_EVAL_STEPS=3 RESET_STEP=1",
         "DEFAULT_FLOAT=BFLOAT16 OPTIM_DTYPE=bfloat16 READ_GRADIENTS=1 BS=1 BERT_SEQ_LEN=9 CONST_LR=1 PARALLEL=2",
         "RANDOM_OPTS=2 NOOPT=0",
+        "GPUS=3 STRATEGY=tensor BENCHMARK=1",  # the width divides, and the vocabulary does not
     ],
 )
 def test_sound_settings_pass_every_check(lab, settings):
@@ -130,6 +131,8 @@ def test_a_real_fault_of_tinygrad_gets_its_verdict(lab, settings, verdict, title
     (run,) = lab.fuzz("--spec=TrainBertShort", "--plain", *pins(settings))
     assert run["verdict"] == verdict and run["title"].endswith(title)
     assert run["failure"] is None or run["failure"]["step"] == 1
+    line = lab.json("report", "b1")["command"]
+    assert ("ulimit" in line and "timeout" in line) == (verdict == "hang")
 
 
 def test_a_reports_reproducer_fails_until_the_fault_is_removed(lab):

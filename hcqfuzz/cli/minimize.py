@@ -25,7 +25,9 @@ def main(args: Namespace) -> int:
     while waiting:
         minimize_one(args, catalog, db, waiting[0], view)
         # The runs that its trigger does not explain are a bug of their own now, or turn out to be this one.
-        waiting = list_bugs(db, "signature = ? AND NOT minimised", asked.signature)
+        # Or they have turned out to be one kernel's doing.
+        signatures = asked.signature, get_bug(db, asked.number).signature
+        waiting = list_bugs(db, "signature IN (?, ?) AND NOT minimised", *signatures)
         split += [bug.id for bug in waiting[:1]]
     bug = get_bug(db, asked.number)
     if args.json:

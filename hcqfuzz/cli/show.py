@@ -46,6 +46,8 @@ def main(args: Namespace) -> int:
             "runs": " ".join(details["runs"]),
         }
         print_facts(out, facts)
+        for case in details["also"]:
+            print_facts(out, {"also": f"{case['example']} with {show_settings(case['trigger'])}: {case['title']}"})
         out.print()
     if args.json:
         print_json(run_details(db, run))
@@ -81,7 +83,7 @@ def print_run(out: Console, db: Database, run: Run, folder: Path) -> None:
             "peak": "; ".join([f"{show_size(facts.get('peak_memory', 0))} of host memory", *readings]),
             "kernel log": facts.get("kernel_log"),
             "tinygrad": f"{toolchain.version}, {toolchain.commit or 'source ' + toolchain.source_hash}",
-            "compiler": toolchain.compiler,
+            "compiler": run.compilers(toolchain),
             "logs": run.folder,
             "repeat": command(f"reproduce {run.id}", folder),
         },

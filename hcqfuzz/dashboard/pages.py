@@ -8,7 +8,7 @@ from typing import Any
 
 from ..outputs import matrix_table
 from ..outputs.report import evidence
-from ..store.bugs import LIVE_STATES, example_run, list_bugs, related
+from ..store.bugs import LIVE_STATES, example_run, list_bugs, other_cases, related
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time
 from ..store.matrix import latest_cells
@@ -70,6 +70,7 @@ def bug(db: Database, params: Params, state: Values, target: str) -> Values:
     text = evidence(run) if files_of(run) else run.detail or run.title
     values: Values = {"bug": bug, "run": run, "evidence": text.split("\n"), "failure_line": failure_line(text)}
     values["related"] = related(bug, list_bugs(db, "cause IS NOT NULL"))
+    values["also"] = other_cases(db, bug)
     values["settings"] = over_represented(db, [changed for _, changed in sightings])[:8]
     values |= {"page": chosen_runs(params, db, 10, bug=bug.number), "sightings": len(sightings)}
     if len(sightings) > 1:

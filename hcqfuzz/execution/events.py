@@ -52,6 +52,8 @@ class EventReader:
                 (self.compiling.add if event["under_way"] else self.compiling.discard)(int(event["pid"]))
             case "cache" if event["result"] in CACHE_RESULTS:
                 reported.cache[event["result"]] = reported.cache.get(event["result"], 0) + 1
+            case "libraries":
+                reported.libraries = [str(name) for name in event["names"]]
             case "replayed":
                 reported.replayed += 1
             case "step":

@@ -29,6 +29,7 @@ class Reported:
     replayed: int = 0  # kernels built from recorded choices
     suspects: list[dict[str, Any]] = field(default_factory=list)  # the variants under way at the end
     cache: dict[str, int] = field(default_factory=dict)  # hits, misses, and audited hits that held or were stale
+    libraries: list[str] = field(default_factory=list)  # that compiled its kernels
     notices: list[str] = field(default_factory=list)
 
 

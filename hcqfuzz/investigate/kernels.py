@@ -1,6 +1,6 @@
 """Traces a failure to the one optimised kernel behind it.
 
-Where optimisations are searched for or drawn, nearly any setting changes them. Minimising settings would then give
+Nearly any setting changes which kernels there are, and how they are optimised. Minimising settings alone would give
 one faulty optimisation another trigger, and so another bug, every time.
 """
 
@@ -11,17 +11,22 @@ from ..store.causes import KERNEL_FAULT, says_little
 from ..store.grouping import refile
 from .trials import Trials
 
+OF_BAD_CODE = ("wrong-result", "non-finite", "crash", "device-fault")
+
 
 def trace_to_kernel(trials: Trials, kind: DeviceSpec) -> bool:
     """Repeats the run with each chosen optimisation checked. If one is faulty, the run joins that one's bug."""
-    original, plan = trials.original, trials.original.plan_to_repeat
+    original, plan, trials = trials.original, trials.original.plan_to_repeat, replace(trials, cached=True)
     replay = plan.replay or {"choices": {}, "suspects": []}
-    chosen = replay["choices"] or plan.env.get("RANDOM_OPTS", "0") != "0"
-    if not chosen or replay["suspects"] or not says_little(original.signature) or plan.expected_digest:
+    is_vague = original.verdict in OF_BAD_CODE and says_little(original.signature) and not plan.expected_digest
+    if not is_vague or replay["suspects"] or not original.facts.get("kernels"):
+        return False
+    by_heuristic = not replay["choices"] and plan.env.get("RANDOM_OPTS", "0") == "0"
+    if by_heuristic and not trials.look_for([plan.with_settings(kind, {"NOOPT": "1"})], 1)[0].passes:
         return False
     # Compile workers may not run kernels.
     plan = replace(plan.with_settings(kind, {"PARALLEL": "0"}), replay=replay | {"check": True})
-    run = None if trials.tally(plan).tries else replace(trials, cached=True).try_once(plan)
+    run = None if trials.tally(plan).tries else trials.try_once(plan)
     if run and run.bug and run.signature.startswith(KERNEL_FAULT):
         refile(trials.runner.db, original, run.bug)
         return True

@@ -10,9 +10,10 @@ from ..errors import UserError
 from ..planning.knobs import Request, Settings, Table
 from ..planning.plan import Plan, make_plan, on_device
 from ..planning.spec import KnobSpec, TestSpec
-from ..store.bugs import Bug, update_bug
+from ..store.bugs import Bug, list_bugs, update_bug
+from ..store.causes import other_form
 from ..store.coverage import never_passed
-from ..store.grouping import merge_twins, settle_cause
+from ..store.grouping import merge_cases, settle_cause
 from ..store.runs import get_run, select_runs
 from .kernels import trace_to_kernel
 from .odds import runs_needed
@@ -35,12 +36,11 @@ def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: Device
         passes = runs_needed(confirmed.hits, confirmed.hits + confirmed.passes, RISK) if confirmed.passes else 1
         # A failure that comes and goes may be the compiler's, and a cache would keep its good moments.
         trials = replace(trials, cached=not confirmed.passes)
-        minimiser = Minimiser(trials, plan, spec, kind, passes)
-        found_as, trigger, smallest = minimiser.minimise()
+        found_as, trigger, smallest = Minimiser(trials, plan, spec, kind, passes).minimise()
         example = trials.tally(smallest).run or confirmed.run
         assert example
         settle_cause(db, bug.number, trials.original, found_as, trigger, get_run(db, example))
-        merge_twins(db, bug.number, minimiser.sizes - {"GPUS"})
+        merge_cases(db, bug.number, spec.incidental if spec else ())
     else:
         update_bug(db, bug.number, minimised=True)
     return trials.forget()
@@ -68,7 +68,7 @@ class Minimiser:
         settings.sort(key=lambda item: [*order, item[0]].index(item[0]))
         found_as = dict(self.needed(self.shortcut(settings, quick), lambda some: self.plan_with(quick | dict(some))))
         if quick and not self.fail([self.plan_with(found_as)])[0]:
-            found_as = dict(self.needed([*quick.items(), *found_as.items()], lambda some: self.plan_with(dict(some))))
+            found_as |= self.needed([*quick.items()][::-1], lambda some: self.plan_with(found_as | dict(some)))
         trigger = self.lower_sizes(found_as)
         if has_choices:  # a smaller model has other kernels, which they would not reach
             return found_as, trigger, self.needed_kernels(self.plan_with(trigger) or self.plan)
@@ -117,10 +117,18 @@ class Minimiser:
         )
         # All that tie are taken, so a guess that nothing supports comes out too large to try.
         suspects = [some for place, some in ranked if place <= ranked[:MOST_SUSPECTS][-1][0]]
-        for guess in ([item for item in settings if any(item in some.items() for some in suspects)], shared):
+        # Another value of a known trigger is the likeliest of all.
+        forms = original.signature, other_form(original.signature)
+        known = [bug.trigger or {} for bug in list_bugs(db, "cause IS NOT NULL AND signature IN (?, ?)", *forms)]
+        guesses = [[s for s in settings if s[0] in names] for names in known if names.keys() <= dict(settings).keys()]
+        for guess in (*guesses, [item for item in settings if any(item in some.items() for some in suspects)], shared):
             if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(quick | dict(guess))])[0]:
                 return guess
-        return settings
+        # Mostly none of these matters, and without them more kernels are in the cache.
+        rest = [item for item in settings if item[0] not in (self.spec.incidental if self.spec else ())]
+        return (
+            rest if len(rest) < len(settings) - 1 and self.fail([self.plan_with(quick | dict(rest))])[0] else settings
+        )
 
     def fail(self, plans: Sequence[Plan | None]) -> list[bool]:
         tallies = iter(self.trials.look_for([plan for plan in plans if plan], self.passes))

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ..store.bugs import Bug, example_run, list_bugs, related
+from ..store.bugs import Bug, example_run, list_bugs, other_cases, related
 from ..store.database import Database
 from ..store.runs import Run, toolchain_of
 
@@ -56,5 +56,6 @@ def bug_details(db: Database, bug: Bug) -> dict[str, Any]:
     return bug_json(bug) | {
         "runs": [f"r{row['id']}" for row in recent],
         "related": [other.id for other in related(bug, list_bugs(db, "cause IS NOT NULL"))],
+        "also": other_cases(db, bug),
         "run": run_details(db, example_run(db, bug)),
     }

@@ -79,7 +79,7 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
         or "",
         "tinygrad": f"{toolchain.version} {toolchain.commit or ''}".strip(),
         "Devices": f"{' '.join(bug.devices)} ({run.card_models})",
-        "Compiler": toolchain.compiler,
+        "Compiler": run.compilers(toolchain),
         "System": f"{toolchain.kernel}, Python {toolchain.python}",
     }
 
@@ -100,10 +100,10 @@ def trainer_line(folder: Path, run: Run) -> str:
     if run.verdict in ("hang", "timeout"):
         # A sound run must fit as well. Only at small scale is it known to take less than a stall does.
         quick = plan.scale == "small" and TRAINER in plan.cmd and "BENCHMARK" in plan.env and not plan.replay
-        seconds = min(plan.timeout, 2 * run.seconds) if quick and run.seconds >= 30 else plan.timeout
+        seconds = min(plan.timeout, max(90, 2 * run.seconds)) if quick else plan.timeout
         command = ["timeout", "-s", "ABRT", str(math.ceil(seconds)), *command]  # which prints the stack
     line += f" {shlex.join(command)}"
-    if run.verdict == "out-of-memory" and plan.backend == "CPU":
+    if run.verdict in ("hang", "timeout", "out-of-memory") and plan.backend == "CPU":  # what never ends may grow
         return f"(ulimit -d {plan.memory_limit >> 10}; {line})"
     if plan.expected_digest:  # the last line has the weights' digest
         return f'weights() {{ {line} | tail -n 1; }}; test "$(weights)" = "$(weights)"'

@@ -1,8 +1,11 @@
 """Reports work that tinygrad finishes. Only this resets a run's hang timer."""
 
+import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
 from . import adapter
 from .events import PROCESS, emit
@@ -10,6 +13,14 @@ from .events import PROCESS, emit
 QUIET_SECONDS = 0.5
 LARGE_SOURCE = 20_000  # characters; clang has needed over a minute for the largest kernels
 LARGE_KERNEL_SECONDS = 2  # in passes that did finish; a usual kernel takes a twentieth of a second
+
+
+@cache
+def name_libraries() -> None:
+    """Some renderers compile with a library of the system, whose version a bug may depend on."""
+    with suppress(OSError):
+        mapped = Path("/proc/self/maps").read_text(errors="replace")
+        emit("libraries", names=sorted(set(re.findall(r"lib(?:LLVM|nvrtc|nvJitLink|amd_comgr)\S*", mapped))))
 
 
 class Progress:
@@ -42,6 +53,7 @@ class Progress:
 
     @contextmanager
     def compiling(self, source: str) -> Iterator[None]:
+        name_libraries()
         self.set_large(self.large or len(source) > LARGE_SOURCE)
         yield
         self.set_large(False)

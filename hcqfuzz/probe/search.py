@@ -33,21 +33,23 @@ class Search:
         return bool(beam or self.random_opts or self.variants or self.checks_candidates or self.checks_choices)
 
     def choose(self, kernel: Kernel) -> Any:
-        if self.replay and self.replay["suspects"] and (self.variants or self.checks_candidates or self.checks_choices):
-            self.try_suspects(kernel, self.replay["suspects"])
+        suspects = self.replay["suspects"] if self.replay else []
+        if suspects and (self.variants or self.checks_candidates or self.checks_choices):
+            self.try_suspects(kernel, suspects)
         elif self.variants:
             self.fuzz(kernel)
+        optimised = self.optimise(kernel)
+        if self.checks_choices and not suspects and (opts := kernel.opts_in(optimised)):
+            self.examine(kernel, opts)
+        return optimised
+
+    def optimise(self, kernel: Kernel) -> Any:
         if kernel.beam:
             return self.by_replay(kernel, self.replay) if self.replay is not None else self.by_sample(kernel)
         if self.random_opts:
             rng = random.Random(f"{self.seed} {kernel.key}")
-            return self.by_choice(kernel, adapter.random_variant(kernel, rng, self.random_opts).opts)
+            return kernel.by_opts(adapter.random_variant(kernel, rng, self.random_opts).opts)
         return kernel.by_heuristic()
-
-    def by_choice(self, kernel: Kernel, opts: Opts) -> Any:
-        if self.checks_choices and opts:
-            self.examine(kernel, opts)
-        return kernel.by_opts(opts)
 
     def by_sample(self, kernel: Kernel) -> Any:
         """Every nth kernel from a seeded start: a known cost, and over n seeds each kernel has its turn."""
@@ -62,14 +64,14 @@ class Search:
         emit("search", kernel=kernel.key, name=kernel.name)
         self.examiner = examiner_for(kernel) if self.checks_candidates else None
         try:
-            optimised, opts = kernel.by_search()
+            optimised = kernel.by_search()
         except CandidateError as error:
             if self.examiner:
                 self.examiner.examine(error.args[0])
             raise
         finally:
             self.examiner = None
-        self.chosen[kernel.key] = opts
+        self.chosen[kernel.key] = opts = kernel.opts_in(optimised)
         emit("searched", kernel=kernel.key, opts=opts)
         return optimised
 
@@ -85,7 +87,7 @@ class Search:
         if kernel.key in replay["choices"]:
             if kernel.accepts(opts := replay["choices"][kernel.key]):
                 emit("replayed")
-                return self.by_choice(kernel, opts)
+                return kernel.by_opts(opts)
             notice("this tinygrad refuses an optimisation that was recorded; the kernel gets its usual ones")
         return kernel.by_heuristic()
 

@@ -69,7 +69,7 @@ class Daemon:
         self.steering = Steering(runner.db, runner.caches)
         self.started = time.monotonic()
         self.health = Health(runner, campaign.reset_command)
-        self.investigator = Investigator(runner, catalog, self.picker.seconds)
+        self.investigator = Investigator(runner, catalog, self.picker.seconds, campaign.seconds)
         self.job_slots = threading.Semaphore(campaign.jobs or MOST_WORKERS)
         self.run_slots = None if campaign.runs is None else threading.Semaphore(campaign.runs)
         self.last_problem = ""

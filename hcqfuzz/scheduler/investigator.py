@@ -1,5 +1,6 @@
 """The daemon's work on bugs that it has found: verifying and minimising, within a share of device time."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from ..runner import Runner
 from ..store.bugs import Bug, example_run, get_bug
 
 SHARE = 0.5  # at most. A bug that is minimised is steered around, which wins much of that time back
+LAST_PART = 0.2  # of a campaign of set length, in which finishing the bugs that it has comes first
 LOOK_SECONDS = 1
 RETRY_SECONDS = 600
 # Open bugs of the software that have not been seen, or replayed, on the tinygrad with this hash.
@@ -26,7 +28,7 @@ WAITING = """
     FROM bugs
     WHERE state IN ('open', 'regressed') AND merged_into IS NULL AND suspect IS NULL AND verdict != 'host-lost'
         AND (NOT minimised OR NOT current) AND EXISTS (SELECT 1 FROM runs WHERE bug = bugs.id)
-    ORDER BY verdict IN ('hang', 'timeout'), id
+    ORDER BY verdict = 'timeout', id
 """
 
 
@@ -35,8 +37,11 @@ class OutOfTime(Exception):
 
 
 class Investigator:
-    def __init__(self, runner: Runner, catalog: Catalog, fuzzing_seconds: Callable[[], float]) -> None:
+    def __init__(
+        self, runner: Runner, catalog: Catalog, fuzzing_seconds: Callable[[], float], campaign_seconds: float | None
+    ) -> None:
         self.runner, self.catalog, self.fuzzing_seconds = runner, catalog, fuzzing_seconds
+        self.unlimited_from = time.monotonic() + (1 - LAST_PART) * (campaign_seconds or math.inf)
         self.lock = threading.Lock()
         self.spent, self.since = 0.0, dict[int, float]()  # seconds, and when each bug's present turn began
         self.not_before: dict[int, float] = {}
@@ -45,7 +50,7 @@ class Investigator:
     def check_budget(self) -> None:
         with self.lock:
             spent = self.spent + sum(time.monotonic() - start for start in self.since.values())
-        if spent >= SHARE * (spent + self.fuzzing_seconds()):
+        if time.monotonic() < self.unlimited_from and spent >= SHARE * (spent + self.fuzzing_seconds()):
             raise OutOfTime
 
     def take_turn(self, kind: DeviceSpec) -> None:

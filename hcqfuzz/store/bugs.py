@@ -122,6 +122,15 @@ def related(bug: Bug, bugs: Sequence[Bug]) -> list[Bug]:
     ]
 
 
+def other_cases(db: Database, bug: Bug) -> list[dict[str, Any]]:
+    """The minimised bugs that were merged into it."""
+    query = "SELECT verdict, title, cause, example FROM bugs WHERE merged_into = ? AND cause IS NOT NULL ORDER BY id"
+    return [
+        {"verdict": verdict, "title": title, "trigger": json.loads(cause), "example": f"r{example}"}
+        for verdict, title, cause, example in db.execute(query, bug.number)
+    ]
+
+
 def update_bug(db: Database, number: int, **columns: object) -> None:
     db.execute(
         f"UPDATE bugs SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?", *columns.values(), number

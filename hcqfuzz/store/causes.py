@@ -22,7 +22,11 @@ def other_form(signature: str) -> str:
     return signature
 
 
-def gist(trigger: Mapping[str, str], shapes: Collection[str]) -> set[tuple[str, str]]:
-    """Two levels or sizes that both fail are one cause. Beside another setting, a shape only sets the scene."""
-    names = trigger.keys() - shapes or trigger.keys()
+def are_forms(one: str, other: str) -> bool:
+    return other in (one, other_form(one))
+
+
+def gist(trigger: Mapping[str, str], incidental: Collection[str]) -> set[tuple[str, str]]:
+    """Two levels or sizes that both fail are one cause. What is incidental counts only if there is nothing else."""
+    names = trigger.keys() - incidental or trigger.keys()
     return {(name, "some" if re.fullmatch(r"[1-9]\d*", trigger[name]) else trigger[name].lower()) for name in names}

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 
 from ..planning.plan import Plan
 from ..triage.verdict import Verdict
-from .bugs import LIVE_STATES, get_bug, list_bugs, update_bug
-from .causes import gist, other_form, says_little
+from .bugs import LIVE_STATES, Bug, example_run, get_bug, list_bugs, update_bug
+from .causes import are_forms, gist, other_form, says_little
 from .coverage import fuzz_runs
 from .database import Database
 from .runs import Run, get_run, select_runs
@@ -36,10 +36,11 @@ def bug_for(db: Database, signature: str, plan: Plan) -> int | None:
     """
     for bug in db.execute(query, signature, other_form(signature)):
         if explains(bug, plan) if bug["cause"] else bug["merged_into"] is None:
-            number: int = bug["id"]
-            while merged_into := db.value("SELECT merged_into FROM bugs WHERE id = ?", number):
-                number = merged_into
-            return number
+            while bug["merged_into"]:
+                bug = db.execute("SELECT * FROM bugs WHERE id = ?", bug["merged_into"])[0]
+            # A symptom that outlives the bug that it was put down to is a bug of its own.
+            if bug["state"] != "fixed" or are_forms(bug["signature"], signature):
+                return int(bug["id"])
     return None
 
 
@@ -110,20 +111,39 @@ def settle_cause(
                 file_run(db, run.number, verdict_of(run))
 
 
-def merge_twins(db: Database, number: int, shapes: Collection[str]) -> None:
-    """Of two bugs with one symptom, the one whose trigger holds the other's is only a case of it."""
+def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) -> bool:
+    more, fewer = bug.trigger or {}, other.trigger or {}
+    wide, narrow = gist(more, incidental), gist(fewer, incidental)
+    if are_forms(bug.signature, other.signature):
+        return wide == narrow or set() < narrow < wide  # plain settings are not the same in every spec
+    if other.state not in LIVE_STATES or not set() < narrow <= wide:
+        return False
+    if names := optimisations(db, other):  # what is wrong in one kernel may not build in the next
+        return names == optimisations(db, bug)
+    # Where some settings fail by themselves, the incidental ones only decide how that shows.
+    return wide == narrow and bool(more.keys() & incidental) and not fewer.keys() & incidental
+
+
+def optimisations(db: Database, bug: Bug) -> set[str]:
+    """That it takes to show the bug."""
+    replay = example_run(db, bug).plan_to_repeat.replay or {"choices": {}, "suspects": []}
+    sequences = [*replay["choices"].values(), *(suspect["opts"] for suspect in replay["suspects"])]
+    return {name for opts in sequences for name, _, _ in opts}
+
+
+def merge_cases(db: Database, number: int, incidental: Collection[str]) -> None:
+    """Merges this bug into one that it is only a case of, and likewise others into it."""
     with db.transaction():
         bug = get_bug(db, number)
-        alike = "signature IN (?, ?) AND cause IS NOT NULL AND id != ?"
-        for other in list_bugs(db, alike, bug.signature, other_form(bug.signature), number):
-            pair = sorted(
-                (bug, other), key=lambda b: (len(gist(b.trigger or {}, shapes)), len(b.trigger or {}), b.number)
-            )
-            fewer, more = (gist(each.trigger or {}, shapes) for each in pair)
-            if fewer == more or (fewer and fewer < more):  # plain settings are not the same in every spec
-                kept, merged = pair
-                db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, merged.number)
-                update_bug(db, merged.number, merged_into=kept.number)
-                if kept.state == "fixed" and merged.state in LIVE_STATES and merged.first_seen > kept.last_seen:
-                    update_bug(db, kept.number, state="regressed", reason=f"showed again as {merged.id}")
-                bug = kept
+        for other in list_bugs(db, "cause IS NOT NULL AND id != ?", number):
+            pair = sorted((bug, other), key=lambda each: (len(each.trigger or {}), each.number))
+            for kept, case in (pair, pair[::-1]):
+                if is_case_of(db, case, kept, incidental):
+                    db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, case.number)
+                    db.execute(
+                        "UPDATE bugs SET merged_into = ?1 WHERE ?2 IN (id, merged_into)", kept.number, case.number
+                    )
+                    if kept.state == "fixed" and case.state in LIVE_STATES and case.first_seen > kept.last_seen:
+                        update_bug(db, kept.number, state="regressed", reason=f"showed again as {case.id}")
+                    bug = kept
+                    break

@@ -50,6 +50,9 @@ class Run:
             recorded = self.plan.replay | {"suspects": self.plan.replay["suspects"] or recorded["suspects"]}
         return replace(self.plan, replay=recorded or self.plan.replay)
 
+    def compilers(self, toolchain: Toolchain) -> str:
+        return ", ".join([toolchain.compiler, *self.facts.get("libraries", [])])
+
     @property
     def card_models(self) -> str:
         return ", ".join(sorted({f"{c['name']} {c['driver']}".strip() for c in self.facts.get("cards", {}).values()}))

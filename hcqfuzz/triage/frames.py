@@ -31,7 +31,8 @@ class Frame(NamedTuple):
         return self.path.endswith(("tinygrad/uop/ops.py", "tinygrad/dtype.py")) or "tinygrad/mixin/" in self.path
 
     def __str__(self) -> str:
-        return f"{self.function} ({self.file})"
+        place = "/".join(self.path.split("/")[-2:]) if self.file == "__init__.py" else self.file
+        return f"{self.function} ({place})"
 
 
 def parse_frame(line: str) -> Frame | None:

@@ -32,7 +32,7 @@ def clean_lines(log: str) -> list[str]:
     return [text for line in plain if (text := PREFIXES.sub("", line).rstrip())]
 
 
-GRAPH = re.compile(r"\b(UOp|Tensor|Buffer)\(")
+GRAPH = re.compile(r"\b(UOp|Tensor|Buffer)\((?:Ops\.\w+, )?")
 Masks = list[tuple[str, Any]]
 # These would only clutter a title.
 CLUTTER: Masks = [

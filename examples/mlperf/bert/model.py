@@ -1,7 +1,7 @@
 """BERT and its losses on tinygrad.
 
 Weights are float32. Matrix products, attention and GELU run in DEFAULT_FLOAT; LayerNorm, whose
-epsilon is zero in half, the loss and, unless MIXED_PRECISION=0, softmax run in float32.
+epsilon is zero in half, tanh, the loss and, unless MIXED_PRECISION=0, softmax run in float32.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,8 @@ class Bert:
         for index in range(self.shape.layers):
             x = self.layer(x, input_mask, f"bert.encoder.layer.{index}")
 
-        pooled = self.dense(x[:, :1], "bert.pooler.dense").tanh()
+        # tinygrad's gradient of tanh squares a tiny number and multiplies by a huge one, which half cannot hold.
+        pooled = self.dense(x[:, :1], "bert.pooler.dense").float().tanh().cast(x.dtype)
         pair_logits = self.dense(
             self.dropout(pooled) if self.shape.classifies else pooled, self.shape.pair_head
         ).float()

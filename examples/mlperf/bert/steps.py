@@ -60,6 +60,8 @@ class Trainer:
         loss = model(batch).loss
         scaled = (loss * loss_scale.squeeze()).gradient(*model.weights.values())
         gradients = [gradient / loss_scale for gradient in scaled]
+        if self.config.read_gradients:  # the optimizer must get these very values, not a product rounded another way
+            gradients = [gradient.contiguous() for gradient in gradients]
         # Without `contiguous` tinygrad would work the whole norm out again for every tensor it clips.
         squares = [gradient.square().sum().contiguous() for gradient in gradients]
         norm = reduce(operator.add, squares).sqrt().contiguous()
@@ -70,8 +72,7 @@ class Trainer:
         if not self.config.constant_learning_rate:
             for _, lamb in self.groups:
                 lamb.lr.assign(learning_rate)
-        shown = [gradient.contiguous() for gradient in gradients] if self.config.read_gradients else []
-        outputs = [[loss.contiguous(), norm], model.masks, shown]
+        outputs = [[loss.contiguous(), norm], model.masks, gradients if self.config.read_gradients else []]
         Tensor.realize(*(tensor for group in outputs for tensor in group), *optimizer.schedule_step())
         for _, lamb in self.groups:
             if isinstance(lamb, ShardedLAMB):

@@ -69,9 +69,11 @@ class Kernel:
     def by_heuristic(self) -> Any:
         return self.apply_opts(self.ast, self.renderer, beam=0)
 
-    def by_search(self) -> tuple[Any, Opts]:
-        optimised = self.apply_opts(self.ast, self.renderer, beam=self.beam)
-        return optimised, opts_of(optimised.arg)
+    def by_search(self) -> Any:
+        return self.apply_opts(self.ast, self.renderer, beam=self.beam)
+
+    def opts_in(self, optimised: Any) -> Opts:
+        return opts_of(optimised.arg)
 
     def by_opts(self, opts: Opts) -> Any:
         return self.schedule(opts).get_optimized_ast(None if self.ast.arg.name == "test" else self.ast.arg.name)

@@ -40,6 +40,8 @@ def check_update(judge: Judge, config: Config, name: str, before: State, after: 
     # Both moments must have seen the same gradient; which of them is wrong cannot always be told.
     wanted = BETA2 * second + (1 - BETA2) * gradient.value**2
     inherited = (1 - BETA2) * gradient.noise * (2 * float(np.abs(gradient.value).max()) + gradient.noise)
+    if not result.gradients:  # each moment's kernel may work a short gradient out for itself, and round it its own way
+        inherited += (1 - BETA2) * FLOAT_TYPES[config.precision].unit * rms(gradient.value**2)
     judge.close("update", "a moment", name, new_second, Expected(wanted, stored_noise(second, wanted) + inherited))
 
     change = lamb_change(name, weight, new_first, np.abs(new_second), judge.step, config.learning_rate(judge.step))
