@@ -67,6 +67,11 @@ def test_two_shapes_that_fail_by_themselves_stay_two_bugs(lab):
     assert sorted(list(bug["trigger"]) for bug in bugs) == [["COLUMNS"], ["ROWS"]]
 
 
+def test_a_trigger_that_shares_only_a_part_with_another_stays_its_own_bug(lab):
+    fault = "if LEVEL and (ROWS == 7 or OTHER): fail('wrong-result')"
+    assert len(investigate(lab, fault, "LEVEL=1 ROWS=7", "LEVEL=1 OTHER=1")) == 2
+
+
 def test_another_symptom_of_a_broken_setting_is_part_of_its_bug_until_that_is_fixed(lab):
     fault = "if MODE and ROWS == 7: raise KeyError\nif MODE and OTHER: raise OSError\n"
     main, other = investigate(lab, fault + "if MODE: fail('wrong-result')", "MODE=1 ROWS=7", "MODE=1", "MODE=1 OTHER=1")

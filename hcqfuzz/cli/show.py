@@ -7,8 +7,8 @@ from rich.console import Console
 
 from ..execution.logs import read_log
 from ..execution.outcome import LOG_FILES
+from ..outputs.evidence import telling_lines
 from ..outputs.records import bug_details, run_details
-from ..outputs.report import telling_lines
 from ..outputs.wording import ago, command, show_bisected, show_blame, show_trigger
 from ..store.bugs import get_bug
 from ..store.database import Database

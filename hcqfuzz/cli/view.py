@@ -60,6 +60,8 @@ class View(Listener):
             news = f"has the same cause as {after.id}, and is now part of it"
         elif after.state != before.state:
             news = f"is {after.state}: {after.reason}"
+        elif not after.minimised:
+            news = "had a run that a faulty optimisation explains, which has joined that one's bug"
         elif after.trigger is None:
             news = f"did not show again in {count(after.tries, 'run')}"
         else:

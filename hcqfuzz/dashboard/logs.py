@@ -6,13 +6,12 @@ from pathlib import Path
 
 from ..execution.logs import read_log
 from ..execution.outcome import LOG_FILES
+from ..outputs.evidence import failure_line
 from ..store.runs import Run
 from .query import Params, whole
 
 NAMES = (*(LOG_FILES[name] for name in ("stderr", "stdout", "stacks", "kernel_log")), "events.jsonl")
 NAMES += ("kernel.py", "kernel-source.txt", "repro.sh")
-# The innermost frame comes first in these dumps; in a traceback it comes last.
-DUMP_STARTS = ("Fatal Python error", "Current thread")
 WINDOW = 300
 LONGEST_LINE = 1000
 
@@ -30,14 +29,6 @@ def files_of(run: Run) -> dict[str, Path]:
     return {
         name: file for name, file in files.items() if file.is_file() and not file.is_symlink() and file.stat().st_size
     }
-
-
-def failure_line(log: str) -> int:
-    start = max(map(log.rfind, DUMP_STARTS))
-    if start < 0 and (start := log.rfind("Traceback (most recent call last)")) >= 0:
-        indented = log[start:].split("\n", 2000)[1:]
-        return log.count("\n", 0, start) + 2 + next((n for n, line in enumerate(indented) if line[:1] != " "), 0)
-    return log.count("\n", 0, start if start >= 0 else len(log)) + 1
 
 
 def open_window(run: Run, params: Params) -> Window | None:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..outputs import matrix_table
-from ..outputs.report import evidence
+from ..outputs.evidence import evidence, failure_line
 from ..store.bugs import LIVE_STATES, example_run, list_bugs, other_cases, related
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time
@@ -16,7 +16,7 @@ from ..store.runs import toolchain_of
 from ..store.summary import cards
 from ..store.targets import find_bug, find_run
 from . import charts
-from .logs import failure_line, files_of, open_window
+from .logs import files_of, open_window
 from .query import Params, chosen_bugs, chosen_runs, one_of, page_of
 
 Values = dict[str, Any]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 from ..devices.spec import DeviceSpec
@@ -10,11 +9,10 @@ from ..errors import UserError
 from ..planning.knobs import Request, Settings, Table
 from ..planning.plan import Plan, make_plan, on_device
 from ..planning.spec import KnobSpec, TestSpec
-from ..store.bugs import Bug, list_bugs, update_bug
-from ..store.causes import other_form
-from ..store.coverage import never_passed
-from ..store.grouping import merge_cases, settle_cause
-from ..store.runs import get_run, select_runs
+from ..store.bugs import Bug, update_bug
+from ..store.regrouping import merge_cases, settle_cause
+from ..store.runs import get_run
+from .guesses import Items, guesses
 from .kernels import trace_to_kernel
 from .odds import runs_needed
 from .reduction import needed_items
@@ -23,7 +21,6 @@ from .trials import Trials
 # Of keeping a setting that a flaky failure does not need. Low, because that would make it a bug of its own.
 RISK = 0.02
 MOST_SMALLER_VALUES = 3
-MOST_SUSPECTS = 3
 
 
 def minimize(trials: Trials, bug: Bug, spec: type[TestSpec] | None, kind: DeviceSpec) -> None:
@@ -101,34 +98,12 @@ class Minimiser:
             taken += [group] * survives([*taken, group])
         return joined(taken)
 
-    def shortcut(self, settings: list[tuple[str, str]], quick: dict[str, str]) -> list[tuple[str, str]]:
-        """Fewer settings that still fail, if other runs point to some. Nearly plain runs come mostly from the cache."""
-        db, original = self.trials.runner.db, self.trials.original
-        alike = select_runs(db, "bug = ? AND purpose = 'fuzz' ORDER BY id LIMIT 20", original.bug)
-        shared = [item for item in settings if all(item in run.plan.changed.items() for run in alike)]
-
-        def rank(suspect: tuple[dict[str, str], int]) -> tuple[int, int]:
-            """What most of this bug's runs have comes first, and what fails for other bugs last."""
-            own = sum(suspect[0].items() <= run.plan.changed.items() for run in alike)
-            return -own, suspect[1] - own
-
-        ranked = sorted(
-            ((rank(suspect), suspect[0]) for suspect in never_passed(db, dict(settings))), key=itemgetter(0)
+    def shortcut(self, settings: Items, quick: dict[str, str]) -> Items:
+        """Fewer settings that still fail, if any guess does. Nearly plain runs come mostly from the cache."""
+        tried = guesses(
+            self.trials.runner.db, self.trials.original, settings, self.spec.incidental if self.spec else ()
         )
-        # All that tie are taken, so a guess that nothing supports comes out too large to try.
-        suspects = [some for place, some in ranked if place <= ranked[:MOST_SUSPECTS][-1][0]]
-        # Another value of a known trigger is the likeliest of all.
-        forms = original.signature, other_form(original.signature)
-        known = [bug.trigger or {} for bug in list_bugs(db, "cause IS NOT NULL AND signature IN (?, ?)", *forms)]
-        guesses = [[s for s in settings if s[0] in names] for names in known if names.keys() <= dict(settings).keys()]
-        for guess in (*guesses, [item for item in settings if any(item in some.items() for some in suspects)], shared):
-            if 0 < 2 * len(guess) <= len(settings) and self.fail([self.plan_with(quick | dict(guess))])[0]:
-                return guess
-        # Mostly none of these matters, and without them more kernels are in the cache.
-        rest = [item for item in settings if item[0] not in (self.spec.incidental if self.spec else ())]
-        return (
-            rest if len(rest) < len(settings) - 1 and self.fail([self.plan_with(quick | dict(rest))])[0] else settings
-        )
+        return next((guess for guess in tried if self.fail([self.plan_with(quick | dict(guess))])[0]), settings)
 
     def fail(self, plans: Sequence[Plan | None]) -> list[bool]:
         tallies = iter(self.trials.look_for([plan for plan in plans if plan], self.passes))

@@ -10,16 +10,14 @@ from pathlib import Path
 
 from ..execution.launch import REPLAY_FILE, workdir_of
 from ..execution.logs import read_log
-from ..execution.outcome import LOG_FILES
 from ..execution.toolchain import Toolchain
 from ..paths import PACKAGE, SHIPPED, TRAINER
 from ..planning.plan import SECRET_NAME
 from ..store.bugs import Bug
 from ..store.runs import Run
 from ..text import printable
-from ..triage.text import clean_lines
+from .evidence import evidence
 
-EVIDENCE_LINES = 30
 PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES"}
 # As the trainer does for itself: the compiler that found the bug, if ziglang is installed and CC is not set.
 BUNDLED_CLANG = (
@@ -108,22 +106,6 @@ def trainer_line(folder: Path, run: Run) -> str:
     if plan.expected_digest:  # the last line has the weights' digest
         return f'weights() {{ {line} | tail -n 1; }}; test "$(weights)" = "$(weights)"'
     return line
-
-
-def evidence(run: Run) -> str:
-    lines = [run.detail]
-    for name in ("stdout", "stderr", "stacks", "kernel_log") if run.folder else ():
-        assert run.folder
-        lines += telling_lines(read_log(run.folder / LOG_FILES[name]), EVIDENCE_LINES)
-    return "\n".join(filter(None, lines)) or run.title
-
-
-def telling_lines(log: str, count: int) -> list[str]:
-    """The end of a log, or the start of its last stack dump, which has the innermost frames first."""
-    start = max(log.rfind("Fatal Python error"), log.rfind("Current thread") if log.startswith("\nProcess ") else -1)
-    if start >= 0:
-        return clean_lines(log[start:])[:count]
-    return [line for line in clean_lines(log[-400 * count :]) if line.strip(" ^~")][-count:]
 
 
 def fence(text: str, least: int) -> str:

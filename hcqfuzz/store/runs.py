@@ -45,10 +45,14 @@ class Run:
     @property
     def plan_to_repeat(self) -> Plan:
         """With the kernels that its search chose, and the variant that it failed on."""
-        recorded = self.facts.get("replay")
-        if self.plan.replay and recorded:
-            recorded = self.plan.replay | {"suspects": self.plan.replay["suspects"] or recorded["suspects"]}
-        return replace(self.plan, replay=recorded or self.plan.replay)
+        if given := self.plan.replay:
+            return replace(self.plan, replay=given | {"suspects": given["suspects"] or self.suspects})
+        return replace(self.plan, replay=self.facts.get("replay"))
+
+    @property
+    def suspects(self) -> list[dict[str, Any]]:
+        """The kernel variants that were under way when it ended."""
+        return list(self.facts.get("replay", {}).get("suspects", []))
 
     def compilers(self, toolchain: Toolchain) -> str:
         return ", ".join([toolchain.compiler, *self.facts.get("libraries", [])])
