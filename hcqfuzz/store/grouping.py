@@ -9,7 +9,7 @@ from .bugs import update_bug
 from .causes import are_forms, other_form, says_little
 from .coverage import fuzz_runs
 from .database import Database
-from .runs import get_run
+from .runs import Run, get_run
 
 UNFILED_PURPOSES = ("health", "bisect", "timing")  # they say nothing about the tinygrad under test, or not yet
 
@@ -79,3 +79,8 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
 def merge_if_empty(db: Database, number: int | None, into: int | None) -> None:
     if number not in (None, into) and not db.value("SELECT 1 FROM runs WHERE bug = ?", number):
         db.execute("UPDATE bugs SET merged_into = ? WHERE id = ?", into, number)
+
+
+def verdict_of(run: Run) -> Verdict:
+    assert run.verdict
+    return Verdict(run.verdict, run.title, run.signature, run.device, run.detail)

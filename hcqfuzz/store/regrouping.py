@@ -3,11 +3,10 @@
 import json
 from collections.abc import Collection, Mapping
 
-from ..triage.verdict import Verdict
 from .bugs import LIVE_STATES, Bug, example_run, get_bug, list_bugs, update_bug
 from .causes import are_forms, gist
 from .database import Database
-from .grouping import base_of, explains, file_run, merge_if_empty
+from .grouping import base_of, explains, file_run, merge_if_empty, verdict_of
 from .runs import Run, select_runs
 
 
@@ -17,11 +16,6 @@ def refile(db: Database, run: Run, bug: int) -> None:
         db.execute("UPDATE runs SET bug = ? WHERE bug = ? AND seed = ?", bug, run.bug, run.plan.seed)
         db.execute("UPDATE bugs SET example = NULL WHERE id = ? AND example = ?", run.bug, run.number)
         merge_if_empty(db, run.bug, bug)
-
-
-def verdict_of(run: Run) -> Verdict:
-    assert run.verdict
-    return Verdict(run.verdict, run.title, run.signature, run.device, run.detail)
 
 
 def settle_cause(

@@ -14,7 +14,7 @@ LOOKS_RAISED = re.compile(rf"{KIND}: (.*)")
 PYTEST_RAISED = re.compile(rf"(?:E   +|FAILED \S+ - )(?:{KIND}|(?=assert )|Failed)(?::? ?(.*))?")
 PYTEST_FUNCTION = re.compile(r"    (?:async )?def (\w+)\(")
 PYTEST_PLACE = re.compile(rf"(\S+\.py):\d+:(?: {KIND})?")
-MOST_MESSAGE_LINES = 40
+MOST_MESSAGE_LINES = 200  # it may have a whole graph in its middle
 
 
 @dataclass
