@@ -84,6 +84,12 @@ def test_another_symptom_of_a_broken_setting_is_part_of_its_bug_until_that_is_fi
     assert states == {"loss": "fixed", "KeyError": "open", "OSError": "open"}
 
 
+def test_whatever_fails_on_top_of_a_broken_experimental_setting_is_part_of_its_bug(lab):
+    (bug,) = investigate(lab, "if NEW and OTHER: raise KeyError\nif NEW: fail('hang')", "NEW=1 OTHER=1", "NEW=1")
+    assert (bug["trigger"], bug["count"]) == ({"NEW": "1"}, 2)
+    assert lab.fuzz("--specs=made.py", "--plain", "--set=NEW=2")[0]["bug"] == bug["id"]
+
+
 def test_bugs_of_ordinary_settings_are_listed_before_those_of_experimental_ones(lab):
     fault = "if NEW: fail('wrong-result')\nif MODE == 2: fail('crash', 'two')\nif MODE == 1: fail('hang')"
     bugs = investigate(lab, fault, "NEW=1", "MODE=2", "MODE=1 OTHER=1")

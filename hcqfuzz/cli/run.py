@@ -127,10 +127,9 @@ def summarise(args: Namespace, db: Database, view: View) -> None:
     out.print(text(""), text(f"{view.totals()}.", "bold"), sep="\n")
     if view.verdicts["setup-error"] or view.verdicts["unsupported"]:
         out.print(not_tried_table(not_tried(db)))
-    merged = db.execute("SELECT id, merged_into FROM bugs WHERE merged_into IS NOT NULL")
-    seen = view.bugs | {row["merged_into"] for row in merged if row["id"] in view.bugs}
-    if bugs := [bug for bug in list_bugs(db) if bug.number in seen]:
-        new = sum(bug.number in view.new_bugs or bug.number not in view.bugs for bug in bugs)
+    # By time, since bugs may have been split and merged after the view heard of them.
+    if bugs := [bug for bug in list_bugs(db) if bug.last_seen >= view.started]:
+        new = sum(bug.first_seen >= view.started or bug.number in view.new_bugs for bug in bugs)
         out.print(text(f"{count(len(bugs), 'bug')}, {new} new:", "bold"), bug_table(bugs), sep="\n")
         steps = [command(f"{verb} {bugs[0].id}", args.dir) for verb in ("show", "reproduce")]
         out.print(text(f"Next: `{steps[0]}` to look at one, `{steps[1]}` to see it again."), soft_wrap=True)

@@ -30,7 +30,7 @@ class View(Listener):
         """Shows the runs with this purpose. Without `lines`, they are not the command's JSON."""
         self.as_json, self.purpose, self.json_lines = as_json, purpose, as_json and lines
         self.out, self.lock = console(stderr=as_json), threading.Lock()
-        self.started = time.monotonic()
+        self.started = time.time()
         self.verdicts: Counter[str] = Counter()
         self.bugs: set[int] = set()
         self.new_bugs: set[int] = set()
@@ -74,7 +74,7 @@ class View(Listener):
 
     def totals(self) -> str:
         verdicts = ", ".join(f"{number} {verdict}" for verdict, number in Counter(dict(self.verdicts)).most_common())
-        elapsed = show_duration(round(time.monotonic() - self.started))
+        elapsed = show_duration(round(time.time() - self.started))
         return f"{count(self.verdicts.total(), 'run')} in {elapsed}" + (f": {verdicts}" if verdicts else "")
 
     def live(self, runner: Runner) -> AbstractContextManager[object]:

@@ -26,7 +26,11 @@ def are_forms(one: str, other: str) -> bool:
     return other in (one, other_form(one))
 
 
+def level(value: str) -> str:
+    return "some" if re.fullmatch(r"[1-9]\d*", value) else value.lower()
+
+
 def gist(trigger: Mapping[str, str], incidental: Collection[str]) -> set[tuple[str, str]]:
     """Two levels or sizes that both fail are one cause. What is incidental counts only if there is nothing else."""
     names = trigger.keys() - incidental or trigger.keys()
-    return {(name, "some" if re.fullmatch(r"[1-9]\d*", trigger[name]) else trigger[name].lower()) for name in names}
+    return {(name, level(trigger[name])) for name in names}

@@ -6,7 +6,7 @@ import sqlite3
 from ..planning.plan import Plan
 from ..triage.verdict import Verdict
 from .bugs import update_bug
-from .causes import are_forms, other_form, says_little
+from .causes import are_forms, level, other_form, says_little
 from .coverage import fuzz_runs
 from .database import Database
 from .runs import Run, get_run
@@ -22,7 +22,13 @@ def explains(bug: sqlite3.Row, plan: Plan) -> bool:
     if not says_little(bug["signature"]):
         return True
     causes = [json.loads(bug[column]) for column in ("cause", "found_as")]
-    has_cause = any(all(plan.env.get(k, "").lower() == v.lower() for k, v in cause.items()) for cause in causes)
+
+    def has(name: str, value: str) -> bool:
+        own = plan.env.get(name, "")
+        # An unfinished feature that fails at one level is the likeliest cause at the next.
+        return level(own) == level(value) if name in plan.experimental else own.lower() == value.lower()
+
+    has_cause = any(all(has(*setting) for setting in cause.items()) for cause in causes)
     # "Fails with plain settings" holds only for the spec whose plain settings they were.
     return has_cause and (bool(causes[0]) or bug["base"] == base_of(plan))
 

@@ -43,8 +43,10 @@ def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) 
         return False
     if names := optimisations(db, other):  # what is wrong in one kernel may not build in the next
         return names == optimisations(db, bug)
-    # Where some settings fail by themselves, the incidental ones only decide how that shows.
-    return wide == narrow and bool(more.keys() & incidental) and not fewer.keys() & incidental
+    # Where some settings fail by themselves, incidental ones only decide how that shows.
+    # On top of an experimental one that is broken, so does any setting.
+    on_top = bool(more.keys() & incidental) if wide == narrow else bool(other.experimental)
+    return on_top and not fewer.keys() & incidental
 
 
 def optimisations(db: Database, bug: Bug) -> set[str]:
