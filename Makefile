@@ -7,7 +7,7 @@ fuzz: .venv/installed
 	$(BIN)/hcqfuzz run --for 3m
 
 test: .venv/installed-test
-	$(BIN)/pytest -n auto --maxprocesses 8 -m "not slow and not cluster"
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m "not slow and not cluster"
 
 test-slow: .venv/installed-test .venv/installed-torch
 	$(BIN)/pytest -n 2 --dist loadgroup -m "slow or cluster"

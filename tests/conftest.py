@@ -2,12 +2,14 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from textwrap import dedent
 
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -32,6 +34,12 @@ with open(os.environ["HCQFUZZ_EVENTS"], "w") as events:
 sys.exit(1)
 """
 NASTY_SETTING = "--set=NASTY=\"><b id=injected>'&\x1b[31m\udcff{{7*7}}"
+
+
+def pytest_configure(config):
+    scratch = tempfile.TemporaryDirectory()  # or Hypothesis leaves its tables in the checkout
+    config.add_cleanup(scratch.cleanup)
+    set_hypothesis_home_dir(scratch.name)
 
 
 def pins(text):
@@ -122,8 +130,9 @@ class Lab:
 
 
 @pytest.fixture
-def lab(tmp_path, tmp_path_factory):
-    (cache := tmp_path_factory.getbasetemp() / "cache").mkdir(exist_ok=True)
+def lab(tmp_path, tmp_path_factory, worker_id):
+    scratch = tmp_path_factory.getbasetemp()
+    (cache := (scratch if worker_id == "master" else scratch.parent) / "cache").mkdir(exist_ok=True)
     lab = Lab(tmp_path, cache)
     yield lab
     for process in lab.started:

@@ -164,6 +164,7 @@ def test_weights_load_under_tinygrads_names_and_the_old_ones_of_hugging_face(lab
     assert lab.train("INIT_CKPT_DIR=hub", spec="BertInfer")["digest"] != seeded["digest"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights_and_rotates_only_its_own_files(lab, prepare):
     prepare("text.txt", "data")
     settings = f"{SAME_SHAPE} DISABLE_DROPOUT=0 BENCHMARK=400"

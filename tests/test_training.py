@@ -106,6 +106,7 @@ def test_a_planted_silent_fault_is_caught_in_its_step_and_phase(lab, fault, step
     assert failure["error"] > failure["tolerance"] and failure["tensor"] in run["detail"]
 
 
+@pytest.mark.slow
 def test_a_twin_agrees_with_a_sound_run_and_catches_a_faulty_jit(lab):
     run = lab.train("CHECK=twin")
     assert run["verdict"] == "pass" and run["checks"] == {"invariants": 3, "update": 3, "twin": 3}
@@ -135,6 +136,7 @@ def test_a_real_fault_of_tinygrad_gets_its_verdict(lab, settings, verdict, title
     assert ("ulimit" in line and "timeout" in line) == (verdict == "hang")
 
 
+@pytest.mark.slow
 def test_a_reports_reproducer_fails_until_the_fault_is_removed(lab):
     planted = plant(SILENT_FAULTS["no-weight-decay"], lab.folder / "planted")
     lab.train("BENCHMARK=1", "--tinygrad", planted)

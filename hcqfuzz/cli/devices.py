@@ -74,10 +74,8 @@ def is_locked(device: Device) -> bool:
 def describe(fleet: Fleet, devices: list[Device], state: dict[str, Any]) -> dict[str, Any]:
     """`devices` are the ways to one card, or all the cores."""
     first, ids = devices[0], list(dict.fromkeys(device.id for device in devices))
-    card, held = (
-        first.card,
-        next((h for h in state["holds"] if (h["host"], h["card"]) == (first.host, first.key)), None),
-    )
+    card = first.card
+    held = next((hold for hold in state["holds"] if (hold["host"], hold["card"]) == (first.host, first.key)), None)
     holders = [run["id"] for run in state["running"] if run["host"] == first.host and set(run["devices"]) & set(ids)]
     if not holders and first.host == HOST and any(map(is_locked, devices)):
         holders = ["another hcqfuzz"]

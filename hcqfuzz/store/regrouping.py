@@ -41,17 +41,19 @@ def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) 
         return wide == narrow or set() < fewer.items() <= more.items()  # plain settings are not the same in every spec
     if other.state not in LIVE_STATES or not set() < narrow <= wide:
         return False
-    if names := optimisations(db, other):  # what is wrong in one kernel may not build in the next
-        return names == optimisations(db, bug)
+    run, others_run = example_run(db, bug), example_run(db, other)
+    if run.plan.backend != others_run.plan.backend:
+        return False
+    if names := optimisations(others_run):  # what is wrong in one kernel may not build in the next
+        return names == optimisations(run)
     # Where some settings fail by themselves, incidental ones only decide how that shows.
     # On top of an experimental one that is broken, so does any setting.
     on_top = bool(more.keys() & incidental) if wide == narrow else bool(other.experimental)
     return on_top and not fewer.keys() & incidental
 
 
-def optimisations(db: Database, bug: Bug) -> set[str]:
-    """That it takes to show the bug."""
-    run = example_run(db, bug)
+def optimisations(run: Run) -> set[str]:
+    """That it took to make the run fail."""
     sequences = [*(run.plan.replay or {}).get("choices", {}).values(), *(s["opts"] for s in run.suspects)]
     return {name for opts in sequences for name, _, _ in opts}
 
