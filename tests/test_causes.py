@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from conftest import pins
 from hcqfuzz.store.causes import gist, other_form
+from hcqfuzz.store.database import Database
+from hcqfuzz.store.regrouping import merge_cases
 from planted import KERNEL_FAULTS, plant
 
 SPEC = """
@@ -62,6 +64,12 @@ def test_one_fault_ends_as_one_bug(lab, fault, plans, trigger):
     assert lab.fuzz("--specs=made.py", "--plain", *pins(f"{plans[0]} NEW=1"))[0]["bug"] == bug["id"]
 
 
+def test_a_bug_that_was_merged_meanwhile_is_not_merged_into_itself(lab):
+    investigate(lab, "if LEVEL: fail('hang')", "LEVEL=1", "LEVEL=2")
+    merge_cases(db := Database(lab.folder / "runs", create=False), 2, ())
+    assert [tuple(row) for row in db.execute("SELECT id, merged_into FROM bugs")] == [(1, None), (2, 1)]
+
+
 def test_two_shapes_that_fail_by_themselves_stay_two_bugs(lab):
     bugs = investigate(lab, "if ROWS == 7 or COLUMNS == 5: fail('wrong-result')", "ROWS=7", "COLUMNS=5")
     assert sorted(list(bug["trigger"]) for bug in bugs) == [["COLUMNS"], ["ROWS"]]
@@ -88,6 +96,16 @@ def test_whatever_fails_on_top_of_a_broken_experimental_setting_is_part_of_its_b
     (bug,) = investigate(lab, "if NEW and OTHER: raise KeyError\nif NEW: fail('hang')", "NEW=1 OTHER=1", "NEW=1")
     assert (bug["trigger"], bug["count"]) == ({"NEW": "1"}, 2)
     assert lab.fuzz("--specs=made.py", "--plain", "--set=NEW=2")[0]["bug"] == bug["id"]
+
+
+@pytest.mark.parametrize(("crash_after", "bugs"), [(5, 1), (2, 2)])
+def test_what_follows_a_wrong_result_of_the_same_setting_is_its_after_effect(lab, crash_after, bugs):
+    fault = f"""
+event = {{"event": "step", "step": {crash_after} if OTHER else 4, "steps": 9, "loss": 1}}
+print(json.dumps(event), file=open(os.environ["HCQFUZZ_EVENTS"], "w"), flush=True)
+if LEVEL and OTHER: raise KeyError
+if LEVEL: fail("wrong-result")"""
+    assert len(investigate(lab, fault, "LEVEL=1", "LEVEL=1 OTHER=1")) == bugs
 
 
 def test_bugs_of_ordinary_settings_are_listed_before_those_of_experimental_ones(lab):

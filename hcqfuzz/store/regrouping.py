@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 
 from .bugs import LIVE_STATES, Bug, example_run, get_bug, list_bugs, update_bug
-from .causes import are_forms, gist
+from .causes import are_forms, gist, says_little
 from .database import Database
 from .grouping import base_of, explains, file_run, merge_if_empty, verdict_of
 from .runs import Run, select_runs
@@ -46,10 +46,15 @@ def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) 
         return False
     if names := optimisations(others_run):  # what is wrong in one kernel may not build in the next
         return names == optimisations(run)
-    # Where some settings fail by themselves, incidental ones only decide how that shows.
-    # On top of an experimental one that is broken, so does any setting.
-    on_top = bool(more.keys() & incidental) if wide == narrow else bool(other.experimental)
-    return on_top and not fewer.keys() & incidental
+    if fewer.keys() & incidental:  # only settings that fail by themselves can explain another symptom
+        return False
+    is_after_effect = says_little(other.signature) and 0 < steps_done(others_run) <= steps_done(run)
+    is_unfinished = set() < set(other.experimental) <= set(bug.experimental)
+    return bool(is_unfinished or is_after_effect or (wide == narrow and more.keys() & incidental))
+
+
+def steps_done(run: Run) -> float:
+    return max((step or 0 for step, _, _ in run.facts.get("steps", [])), default=0)
 
 
 def optimisations(run: Run) -> set[str]:
@@ -61,8 +66,8 @@ def optimisations(run: Run) -> set[str]:
 def merge_cases(db: Database, number: int, incidental: Collection[str]) -> None:
     """Merges this bug into one that it is only a case of, and likewise others into it."""
     with db.transaction():
-        bug = get_bug(db, number)
-        for other in list_bugs(db, "cause IS NOT NULL AND id != ?", number):
+        bug = get_bug(db, number)  # which another worker may have merged by now
+        for other in list_bugs(db, "cause IS NOT NULL AND id != ?", bug.number):
             pair = sorted((bug, other), key=lambda each: (len(each.trigger or {}), each.number))
             for kept, case in (pair, pair[::-1]):
                 if is_case_of(db, case, kept, incidental):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 FRAME = re.compile(r'File "([^"]+)", line \S+ in (\S+)|^(\S+\.py):\d+: in (\S+)$')  # Python's form, and pytest's
 HELPER_FILES = {"helpers.py", "contextlib.py", "functools.py", "subprocess.py", "c.py", "<string>"}
-HELPER_FUNCTION = re.compile(r"<(?!module)\w+>|_*(wrapper|inner|check|expect|panic)")
+HELPER_FUNCTION = re.compile(r"<(?!module|lambda)\w+>|_*(wrapper|inner|check|expect|panic)")
 
 
 class Frame(NamedTuple):

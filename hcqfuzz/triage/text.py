@@ -37,7 +37,7 @@ Masks = list[tuple[str, Any]]
 # These would only clutter a title.
 CLUTTER: Masks = [
     (r"(?<![\w>])(?:[\w.~+-]*/){2,}[\w.@+-]*", "PATH"),
-    (r"\b[Er](?:_\d+)+(?:n\d+)?\b", "KERNEL"),
+    (r"\b(?:[Er](?:_\d+)+|(?<= )E)(?:n\d+)?\b", "KERNEL"),  # one without loops is just E
     (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
     (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
     (r"\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "ADDRESS"),
