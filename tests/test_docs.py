@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from conftest import pins
 from hcqfuzz.cli.main import build_parser
 from hcqfuzz.cli.options import OPTIONS, flag, resolve_options
 
@@ -62,8 +63,10 @@ def test_every_option_is_in_the_docs():
     re.findall(r"(?m)^\| `([\w-]+)` \| `(.+?)`.*? \| `(.+?)` \|", (ROOT / "docs/findings.md").read_text()),
 )
 def test_a_finding_shows(lab, verdict, symptom, trigger):
-    (line,) = re.findall(r"(?m)^    hcqfuzz (reproduce .*) FUSE_OPTIM=1$", (ROOT / "docs/findings.md").read_text())
-    run = lab.json(*line.split(), *trigger.split(), status=1)
+    (line,) = re.findall(
+        r"(?m)^    hcqfuzz (reproduce .*) --set FUSE_OPTIM=1$", (ROOT / "docs/findings.md").read_text()
+    )
+    run = lab.json(*line.split(), *pins(trigger), status=1)
     assert run["verdict"] == verdict and symptom in run["title"]
 
 

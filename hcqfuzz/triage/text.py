@@ -40,7 +40,7 @@ CLUTTER: Masks = [
     (r"\b(?:[Er](?:_\d+)+|(?<= )E)(?:n\d+)?\b", "KERNEL"),  # one without loops is just E
     (r"\b\w{4}:\w\w:\w\w\.\d\b", "CARD"),
     (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
-    (r"\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "ADDRESS"),
+    (r"\b0x[0-9a-fA-F]+|(?<!\.)\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "ADDRESS"),
     (r"<(UOp|Tensor|buf) .*", r"\1(…)"),
 ]
 VARYING: Masks = [

@@ -15,6 +15,7 @@ from tinygrad.codegen.opt import Opt, OptOps
 from tinygrad.codegen.opt.postrange import Scheduler
 from tinygrad.dtype import *
 from tinygrad.engine.realize import run_linear
+from tinygrad.schedule.indexing import BufferizeOpts
 from tinygrad.uop.ops import *
 
 {ast}
