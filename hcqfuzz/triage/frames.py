@@ -43,11 +43,9 @@ def parse_frame(line: str) -> Frame | None:
 def site(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that says something: tinygrad's if there is one, and not a helper or a library's."""
     telling = [f for f in frames if f.file not in HELPER_FILES and not HELPER_FUNCTION.fullmatch(f.function)]
-    # The sort is stable, so among equals the innermost stays last.
-    return (
-        sorted(telling, key=lambda f: (f.tinygrads, not f.builds_graphs, "-packages/" not in f.path))[-1]
-        if telling
-        else None
+    # Reversed, because among equals `max` takes the first.
+    return max(
+        reversed(telling), key=lambda f: (f.tinygrads, not f.builds_graphs, "-packages/" not in f.path), default=None
     )
 
 
