@@ -18,7 +18,8 @@ from ..store.runs import Run
 from ..text import printable
 from .evidence import evidence
 
-PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES"}
+PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES", "HCQFUZZ_PASS_SECONDS"}
+SLOW_PASS = "slow: pass "
 # As the trainer does for itself: the compiler that found the bug, if ziglang is installed and CC is not set.
 BUNDLED_CLANG = (
     "[ -z \"$CC\" ] && ZIG=$(python3 -c 'import ziglang; print(ziglang.__path__[0])' 2>/dev/null)/zig"
@@ -85,12 +86,14 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
 def trainer_line(folder: Path, run: Run) -> str:
     plan = run.plan_to_repeat
     settings = {name: value for name, value in plan.env.items() if not SECRET_NAME.search(name)}
+    if run.signature.startswith(SLOW_PASS):  # half, since the smallest run is only just over the limit
+        settings["HCQFUZZ_PASS_SECONDS"] = f"{(plan.stall_seconds or 0) / 2:g}"
     words = [f"{name}={value}" for name, value in (settings | {"CACHELEVEL": "0", "PYTHONFAULTHANDLER": "1"}).items()]
     if TRAINER in plan.cmd:
         shutil.copytree(SHIPPED / "examples/mlperf", folder / "mlperf", ignore=NO_CACHES)
     command = ["mlperf/model_train.py" if word == TRAINER else word for word in plan.cmd]
     line = shlex.join(["env", *words])
-    if plan.replay or PROBE_SETTINGS & settings.keys():  # it takes the probe to build the same kernels
+    if plan.replay or PROBE_SETTINGS & settings.keys():  # it takes the probe to build the same kernels, or time a pass
         shutil.copytree(PACKAGE / "probe", folder / "probe", ignore=NO_CACHES)
         (folder / REPLAY_FILE).write_text(json.dumps(plan.replay))
         line += f' HCQFUZZ_REPLAY="${{REPORT:-.}}/{REPLAY_FILE}"'

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 
-from . import adapter, progress, search
+from . import adapter, passes, progress, search
 from .cache import Cache
 from .events import notice
 from .identity import identity
@@ -33,7 +33,8 @@ class Features:
             steering = search.attach()
             if self.cache:
                 adapter.cache_stages(self.cache.entry, steering.is_steered)
-            progress.attach()  # last, so that it also hears of what the cache supplies
+            progress.attach(work := progress.Progress())  # last, so that it also hears of what the cache supplies
+            passes.attach(work)
 
     def watch_settings(self, helpers: ModuleType, reads: Reads) -> None:
         try:

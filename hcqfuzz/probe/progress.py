@@ -26,12 +26,13 @@ def name_libraries() -> None:
 class Progress:
     def __init__(self) -> None:
         self.last = 0.0
+        self.last_work = 0.0  # in processor time
         self.build_started: float | None = None
         self.large = False
 
     def __call__(self, doing: str) -> None:
         if time.monotonic() - self.last >= QUIET_SECONDS:
-            self.last = time.monotonic()
+            self.last, self.last_work = time.monotonic(), time.process_time()
             emit("progress", doing=doing)
             if self.build_started and time.process_time() - self.build_started > LARGE_KERNEL_SECONDS:
                 self.set_large(True)
@@ -59,8 +60,7 @@ class Progress:
         self.set_large(False)
 
 
-def attach() -> None:
-    progress = Progress()
+def attach(progress: Progress) -> None:
     adapter.name_interfaces()
     adapter.on_work_done(progress)
     adapter.around_compiler(progress.compiling)

@@ -14,6 +14,7 @@ from .hooks import (
     watch_search,
 )
 from .kernel import Kernel, Opts, Program, Slot, is_refusal
+from .rewrites import Rewrites
 from .script import standalone_script
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Kernel",
     "Opts",
     "Program",
+    "Rewrites",
     "Slot",
     "around_build",
     "around_compiler",

@@ -1,0 +1,42 @@
+"""Tells a slow pass from an endless one. Both are busy, but only the slow one gets further in its graph."""
+
+import ctypes
+import os
+import threading
+import time
+
+from . import adapter
+from .events import emit
+from .progress import Progress
+
+LOOK_SECONDS = 2
+
+
+class PassTooSlow(BaseException):
+    """Not an Exception, which the run might catch."""
+
+
+def watch(rewrites: adapter.Rewrites, progress: Progress, limit: float) -> None:
+    while True:
+        time.sleep(LOOK_SECONDS)
+        for slow in rewrites.advancing():
+            emit("progress", doing=f"in the pass {slow.name}")
+            seconds = time.process_time() - max(slow.first_seen, progress.last_work)
+            if seconds >= limit and progress.build_started is None:  # a large kernel is rightly slow to lower
+                emit(
+                    "failure",
+                    verdict="slow",
+                    title=f'the scheduler\'s pass "{slow.name}" takes more than {limit:g} s',
+                    signature=f"slow: pass {slow.name}",
+                    detail=f"still advancing, with {len(slow.unfinished)} of {slow.nodes} nodes to go",
+                )
+                # Unlike a signal, this cannot be ignored, and the traceback shows where the time goes.
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(rewrites.thread), ctypes.py_object(PassTooSlow)
+                )
+
+
+def attach(progress: Progress) -> None:
+    if limit := float(os.environ.get("HCQFUZZ_PASS_SECONDS", "0")):
+        rewrites = adapter.Rewrites(threading.main_thread().ident or 0)
+        threading.Thread(target=watch, args=(rewrites, progress, limit), daemon=True).start()

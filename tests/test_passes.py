@@ -1,0 +1,38 @@
+"""Real graph rewrites that take long, with a rule of our own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPT = """
+    from tinygrad import dtypes
+    from tinygrad.uop.ops import Ops, PatternMatcher, UOp, UPat, graph_rewrite
+    def rule(x):
+        until = time.process_time() + 0.1
+        while time.process_time() < until:
+            (UOp.variable("v", 0, 9) + x.val).simplify()  # a rewrite of its own, which does finish
+        return UOp.const(x.val + 1000, x.dtype) if os.environ.get("ENDLESS") else None
+    graph = UOp.sink(*(UOp.const(n, dtypes.int) for n in range(int(os.environ["NODES"]))))
+    graph_rewrite(graph, PatternMatcher([(UPat(Ops.CONST, name="x"), rule)]), name="mine")
+"""
+
+
+def run(lab, *settings):
+    return lab.fuzz(lab.spec(SCRIPT, body="stall_seconds = 6"), *(f"--set={each}" for each in settings))[0]
+
+
+def test_a_pass_that_gets_no_further_in_its_graph_is_a_hang(lab):
+    assert run(lab, "NODES=300", "ENDLESS=1")["verdict"] == "hang"
+
+
+def test_a_pass_that_advances_for_too_long_is_slow_and_its_reproducer_says_so(lab):
+    found = run(lab, "NODES=300")
+    assert (found["verdict"], found["title"]) == ("slow", 'the scheduler\'s pass "mine" takes more than 6 s')
+    reproducer, env = (
+        Path(lab.json("report", "b1")["path"], "repro.sh"),
+        {"PATH": f"{Path(sys.executable).parent}:/bin"},
+    )
+    again = subprocess.run([reproducer], env=env, capture_output=True, text=True)
+    assert again.returncode == 1 and "in rule" in again.stderr and "PassTooSlow" in again.stderr
+    lab.spec(SCRIPT.replace("0.1", "0"))
+    assert subprocess.run([reproducer], env=env).returncode == 0
