@@ -167,3 +167,16 @@ def test_a_slow_compiler_at_work_on_a_large_kernel_is_no_hang(lab):
     """
     flag = lab.spec(script, body="stall_seconds = 7")
     assert [lab.fuzz(flag, f"--set=SIZE={size}")[0]["verdict"] for size in (100_000, 100)] == ["pass", "hang"]
+
+
+def test_a_kernels_script_shows_its_own_fault_even_if_the_kernel_has_local_buffers(lab):
+    script = """
+        from tinygrad import Tensor
+        rows = Tensor.empty(31, 12)[Tensor.empty(2, 9, dtype="int")] + Tensor.empty(9, 12)
+        (rows - rows.mean(-1, keepdim=True)).realize()
+    """
+    run = fuzz(lab, "PARALLEL=0 KERNEL_VARIANTS=40 PCONTIG=2", script=script)
+    assert run["verdict"] == "wrong-result"
+    env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "CACHELEVEL": "0"}
+    again = subprocess.run(Path(lab.json("report", "b1")["path"], "repro.sh"), env=env, capture_output=True, text=True)
+    assert ", unoptimised " in again.stderr.splitlines()[-1]

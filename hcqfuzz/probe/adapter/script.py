@@ -37,7 +37,8 @@ def run(opts, scale=SCALE):
     guard = [math.nan if limit is None else 1] * GUARD
     tensors.append(Tensor(guard + values + guard, dtype=dtype).contiguous().realize())
     views.append(UOp.from_buffer(tensors[-1].uop.buffer.view(size, dtype, GUARD * dtype.itemsize).ensure_allocated()))
-  run_linear(UOp(Ops.LINEAR, src=(program.call(*views),)), {variables})
+  call = ast.call(*views).replace(src=(program, *views))  # as tinygrad does; program.call has checks of its own
+  run_linear(UOp(Ops.LINEAR, src=(call,)), {variables})
   return [(t.float() if t.is_floating_point() else t).tolist() for t in tensors]
 
 # Rounding may move a value in proportion to how much a nudge of the inputs does.
