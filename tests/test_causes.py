@@ -98,6 +98,14 @@ def test_whatever_fails_on_top_of_a_broken_experimental_setting_is_part_of_its_b
     assert lab.fuzz("--specs=made.py", "--plain", "--set=NEW=2")[0]["bug"] == bug["id"]
 
 
+def test_a_symptom_that_joined_another_bug_is_its_own_bug_where_that_trigger_is_absent(lab):
+    fault = "if NEW and ROWS == 7 or OTHER: raise KeyError\nif NEW: fail('hang')"
+    bugs = investigate(lab, fault, "NEW=1", "NEW=1 ROWS=7", "OTHER=1 MODE=1 LEVEL=1")
+    assert [(bug["trigger"], bug["count"]) for bug in bugs] == [({"OTHER": "1"}, 1), ({"NEW": "1"}, 2)]
+    later = [lab.fuzz("--specs=made.py", "--plain", *pins(each))[0]["bug"] for each in ("OTHER=2", "NEW=2 ROWS=7")]
+    assert later == [bug["id"] for bug in bugs]
+
+
 @pytest.mark.parametrize(("crash_after", "bugs"), [(5, 1), (2, 2)])
 def test_what_follows_a_wrong_result_of_the_same_setting_is_its_after_effect(lab, crash_after, bugs):
     fault = f"""

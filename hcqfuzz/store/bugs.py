@@ -95,8 +95,7 @@ def newest_first(bugs: Sequence[Bug]) -> list[Bug]:
 
 
 def get_bug(db: Database, number: int) -> Bug:
-    while merged_into := db.value("SELECT merged_into FROM bugs WHERE id = ?", number):
-        number = merged_into
+    number = db.value("SELECT merged_into FROM bugs WHERE id = ?", number) or number
     if bugs := list_bugs(db, "id = ?", number):
         return bugs[0]
     raise UserError(f"{db.folder} has no bug b{number}")

@@ -19,9 +19,11 @@ def base_of(plan: Plan) -> str:
 
 
 def explains(bug: sqlite3.Row, plan: Plan) -> bool:
-    if not says_little(bug["signature"]):
-        return True
-    causes = [json.loads(bug[column]) for column in ("cause", "found_as")]
+    return not says_little(bug["signature"]) or has_trigger(bug, plan)
+
+
+def has_trigger(bug: sqlite3.Row, plan: Plan) -> bool:
+    causes = [json.loads(bug[column]) for column in ("cause", "found_as") if bug[column]]
 
     def has(name: str, value: str) -> bool:
         own = plan.env.get(name, "")
@@ -40,12 +42,15 @@ def bug_for(db: Database, signature: str, plan: Plan) -> int | None:
         ORDER BY cause IS NULL, state = 'fixed', signature != ?1, id
     """
     for bug in db.execute(query, signature, other_form(signature)):
-        if explains(bug, plan) if bug["cause"] else bug["merged_into"] is None:
-            while bug["merged_into"]:
-                bug = db.execute("SELECT * FROM bugs WHERE id = ?", bug["merged_into"])[0]
-            # A symptom that outlives the bug that it was put down to is a bug of its own.
-            if bug["state"] != "fixed" or are_forms(bug["signature"], signature):
-                return int(bug["id"])
+        kept = db.execute("SELECT * FROM bugs WHERE id = ?", bug["merged_into"] or bug["id"])[0]
+        if not bug["cause"]:
+            fits = not bug["merged_into"]
+        elif are_forms(kept["signature"], signature):
+            fits = explains(bug, plan)
+        else:  # it was put down to another symptom's trigger. Without that, or after the fix, it is a bug of its own
+            fits = kept["state"] != "fixed" and (has_trigger(bug, plan) or has_trigger(kept, plan))
+        if fits:
+            return int(kept["id"])
     return None
 
 
@@ -84,7 +89,8 @@ def file_run(db: Database, number: int, found: Verdict) -> bool:
 
 def merge_if_empty(db: Database, number: int | None, into: int | None) -> None:
     if number not in (None, into) and not db.value("SELECT 1 FROM runs WHERE bug = ?", number):
-        db.execute("UPDATE bugs SET merged_into = ? WHERE id = ?", into, number)
+        # Those that were merged into it move along, so that none is ever more than one step from its bug.
+        db.execute("UPDATE bugs SET merged_into = ?1 WHERE ?2 IN (id, merged_into) AND ?1 IS NOT NULL", into, number)
 
 
 def verdict_of(run: Run) -> Verdict:

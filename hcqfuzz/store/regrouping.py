@@ -13,6 +13,7 @@ from .runs import Run, select_runs
 def refile(db: Database, run: Run, bug: int) -> None:
     """Moves a run, and its reruns, to the bug that has turned out to be behind it."""
     with db.transaction():
+        bug = get_bug(db, bug).number  # which another worker may have merged by now
         db.execute("UPDATE runs SET bug = ? WHERE bug = ? AND seed = ?", bug, run.bug, run.plan.seed)
         db.execute("UPDATE bugs SET example = NULL WHERE id = ? AND example = ?", run.bug, run.number)
         merge_if_empty(db, run.bug, bug)
@@ -45,7 +46,7 @@ def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) 
     if run.plan.backend != others_run.plan.backend:
         return False
     if names := optimisations(others_run):  # what is wrong in one kernel may not build in the next
-        return names == optimisations(run)
+        return names <= optimisations(run)
     if fewer.keys() & incidental:  # only settings that fail by themselves can explain another symptom
         return False
     is_after_effect = says_little(other.signature) and 0 < steps_done(others_run) <= steps_done(run)
@@ -63,6 +64,17 @@ def optimisations(run: Run) -> set[str]:
     return {name for opts in sequences for name, _, _ in opts}
 
 
+def merge(db: Database, case: Bug, kept: Bug) -> None:
+    sightings = select_runs(db, "bug = ? AND signature = ? AND purpose = 'fuzz'", case.number, case.signature)
+    db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, case.number)
+    merge_if_empty(db, case.number, kept.number)
+    if kept.state == "fixed" and case.state in LIVE_STATES and case.first_seen > kept.last_seen:
+        update_bug(db, kept.number, state="regressed", reason=f"showed again as {case.id}")
+    if not are_forms(case.signature, kept.signature):  # those without the trigger had another cause
+        for run in sightings:
+            file_run(db, run.number, verdict_of(run))
+
+
 def merge_cases(db: Database, number: int, incidental: Collection[str]) -> None:
     """Merges this bug into one that it is only a case of, and likewise others into it."""
     with db.transaction():
@@ -71,11 +83,6 @@ def merge_cases(db: Database, number: int, incidental: Collection[str]) -> None:
             pair = sorted((bug, other), key=lambda each: (len(each.trigger or {}), each.number))
             for kept, case in (pair, pair[::-1]):
                 if is_case_of(db, case, kept, incidental):
-                    db.execute("UPDATE runs SET bug = ? WHERE bug = ?", kept.number, case.number)
-                    db.execute(
-                        "UPDATE bugs SET merged_into = ?1 WHERE ?2 IN (id, merged_into)", kept.number, case.number
-                    )
-                    if kept.state == "fixed" and case.state in LIVE_STATES and case.first_seen > kept.last_seen:
-                        update_bug(db, kept.number, state="regressed", reason=f"showed again as {case.id}")
+                    merge(db, case, kept)
                     bug = kept
                     break
