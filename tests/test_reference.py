@@ -4,11 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert.check.judge import Expected, Judge
-from bert.check.reference import Reference
+from bert.check.reference import BETA1, BETA2, Reference, lamb_change
 from bert.check.rounding import Exact
-from bert.config import Shape
+from bert.check.update import check_update
+from bert.config import Shape, read_config
 from bert.inputs.generated import CLS, FIRST_WORD, make_batch
 from bert.report import Failure
+from bert.results import State, StepResult
 from bert.weights import initial_weights
 
 
@@ -62,3 +64,20 @@ def test_every_batch_is_valid_and_repeats(length, vocab, predictions, size, seed
 def test_a_nan_is_never_close_to_anything():
     with pytest.raises(Failure, match="non-finite"):
         Judge(1, {}).close("forward", "loss", "loss", np.array([1.0, np.nan]), Expected(np.ones(2), 1e9))
+
+
+def test_the_two_moments_may_each_round_a_half_gradient_their_own_way(monkeypatch):
+    def update(precision, error):
+        monkeypatch.setenv("DEFAULT_FLOAT", precision)
+        config, (weight, gradient) = read_config({}), np.random.default_rng(0).normal(size=(2, 64))
+        first, second = (1 - BETA1) * gradient, (1 - BETA2) * (gradient * (1 + error)) ** 2
+        changed = weight + lamb_change("w", weight, first, second, 1, config.learning_rate(1))
+        states = [
+            State(*({"w": x} for x in parts)) for parts in ((weight, 0 * first, 0 * second), (changed, first, second))
+        ]
+        check_update(Judge(1, {}), config, "w", *states, StepResult([np.ones(())], [np.ones(())], [], {}))
+
+    update("HALF", 2**-11)
+    for precision, error in (("HALF", 0.01), ("FLOAT32", 2**-11)):
+        with pytest.raises(Failure, match="a moment is wrong"):
+            update(precision, error)
