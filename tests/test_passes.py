@@ -28,11 +28,12 @@ def test_a_pass_that_gets_no_further_in_its_graph_is_a_hang(lab):
 def test_a_pass_that_advances_for_too_long_is_slow_and_its_reproducer_says_so(lab):
     found = run(lab, "NODES=300")
     assert (found["verdict"], found["title"]) == ("slow", 'the scheduler\'s pass "mine" takes more than 6 s')
+    assert lab.json("reproduce", "b1", status=1)["title"].endswith("more than 3 s")
     reproducer, env = (
         Path(lab.json("report", "b1")["path"], "repro.sh"),
         {"PATH": f"{Path(sys.executable).parent}:/bin"},
     )
     again = subprocess.run([reproducer], env=env, capture_output=True, text=True)
-    assert again.returncode == 1 and "in rule" in again.stderr and "PassTooSlow" in again.stderr
+    assert again.returncode == 1 and "in rule" in again.stderr and '"mine" takes more than' in again.stderr
     lab.spec(SCRIPT.replace("0.1", "0"))
     assert subprocess.run([reproducer], env=env).returncode == 0

@@ -55,8 +55,8 @@ def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, state: Pat
     env["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     if not toolchain.own_tinygrad:
         env["HCQFUZZ_BYTECODE"] = str(state / "bytecode" / toolchain.source_hash)
-    if plan.stall_seconds:
-        env.setdefault("HCQFUZZ_PASS_SECONDS", str(plan.stall_seconds))
+    if plan.pass_seconds:
+        env["HCQFUZZ_PASS_SECONDS"] = f"{plan.pass_seconds:g}"
     downloads = plan.env.keys() & {"INIT_CKPT_DIR", "PAIRS"}
     program, *arguments = map(expand, plan.cmd)
     return Launch(

@@ -14,12 +14,12 @@ from ..execution.toolchain import Toolchain
 from ..paths import PACKAGE, SHIPPED, TRAINER
 from ..planning.plan import SECRET_NAME
 from ..store.bugs import Bug
+from ..store.causes import SLOW_PASS
 from ..store.runs import Run
 from ..text import printable
 from .evidence import evidence
 
 PROBE_SETTINGS = {"BEAM_STRIDE", "RANDOM_OPTS", "KERNEL_VARIANTS", "CHECK_CANDIDATES", "HCQFUZZ_PASS_SECONDS"}
-SLOW_PASS = "slow: pass "
 # As the trainer does for itself: the compiler that found the bug, if ziglang is installed and CC is not set.
 BUNDLED_CLANG = (
     "[ -z \"$CC\" ] && ZIG=$(python3 -c 'import ziglang; print(ziglang.__path__[0])' 2>/dev/null)/zig"
@@ -86,8 +86,8 @@ def facts(bug: Bug, run: Run, toolchain: Toolchain) -> dict[str, str]:
 def trainer_line(folder: Path, run: Run) -> str:
     plan = run.plan_to_repeat
     settings = {name: value for name, value in plan.env.items() if not SECRET_NAME.search(name)}
-    if run.signature.startswith(SLOW_PASS):  # half, since the smallest run is only just over the limit
-        settings["HCQFUZZ_PASS_SECONDS"] = f"{(plan.stall_seconds or 0) / 2:g}"
+    if run.signature.startswith(SLOW_PASS):
+        settings["HCQFUZZ_PASS_SECONDS"] = f"{plan.pass_seconds:g}"
     words = [f"{name}={value}" for name, value in (settings | {"CACHELEVEL": "0", "PYTHONFAULTHANDLER": "1"}).items()]
     if TRAINER in plan.cmd:
         shutil.copytree(SHIPPED / "examples/mlperf", folder / "mlperf", ignore=NO_CACHES)

@@ -49,6 +49,11 @@ class Plan:
     time_limit: dict[str, float] | None = None  # the most seconds that a metric may take before the run is `slow`
     expected_digest: str | None = None  # of the weights, when this run repeats another
 
+    @property
+    def pass_seconds(self) -> float | None:
+        """The longest that one of the scheduler's passes may take."""
+        return (self.time_limit or {}).get("pass_seconds", self.stall_seconds)
+
     def with_settings(self, device: DeviceSpec, pins: Mapping[str, str]) -> "Plan":
         return on_device(replace(self, env={**self.env, **pins}, changed={**self.changed, **pins}), device)
 

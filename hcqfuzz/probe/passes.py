@@ -12,8 +12,10 @@ from .progress import Progress
 LOOK_SECONDS = 2
 
 
-class PassTooSlow(BaseException):
-    """Not an Exception, which the run might catch."""
+def interrupt(thread: int, message: str) -> None:
+    """Unlike a signal, this cannot be ignored, and the traceback shows where the time goes."""
+    error = type("PassTooSlow", (BaseException,), {"__str__": lambda _: message})  # only a class can be sent
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
 
 
 def watch(rewrites: adapter.Rewrites, progress: Progress, limit: float) -> None:
@@ -23,17 +25,10 @@ def watch(rewrites: adapter.Rewrites, progress: Progress, limit: float) -> None:
             emit("progress", doing=f"in the pass {slow.name}")
             seconds = time.process_time() - max(slow.first_seen, progress.last_work)
             if seconds >= limit and progress.build_started is None:  # a large kernel is rightly slow to lower
-                emit(
-                    "failure",
-                    verdict="slow",
-                    title=f'the scheduler\'s pass "{slow.name}" takes more than {limit:g} s',
-                    signature=f"slow: pass {slow.name}",
-                    detail=f"still advancing, with {len(slow.unfinished)} of {slow.nodes} nodes to go",
-                )
-                # Unlike a signal, this cannot be ignored, and the traceback shows where the time goes.
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(rewrites.thread), ctypes.py_object(PassTooSlow)
-                )
+                title = f'the scheduler\'s pass "{slow.name}" takes more than {limit:g} s'
+                detail = f"still advancing, with {len(slow.unfinished)} of {slow.nodes} nodes to go"
+                emit("failure", verdict="slow", title=title, signature=f"slow: pass {slow.name}", detail=detail)
+                interrupt(rewrites.thread, title)
 
 
 def attach(progress: Progress) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-KERNEL_FAULT = "optimisation: "
+KERNEL_FAULT, SLOW_PASS = "optimisation: ", "slow: pass "
 # One fault shows either way: garbage may or may not be a NaN, and what never ends may fill memory first.
 TWO_FORMS = [("non-finite: ", "wrong-result: "), ("out-of-memory: memory cap", "hang: no progress")]
 

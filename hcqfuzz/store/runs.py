@@ -13,6 +13,7 @@ from ..devices.spec import label
 from ..errors import UserError
 from ..execution.toolchain import Toolchain
 from ..planning.plan import Plan
+from .causes import SLOW_PASS
 from .database import Database
 
 
@@ -45,9 +46,13 @@ class Run:
     @property
     def plan_to_repeat(self) -> Plan:
         """With the kernels that its search chose, and the variant that it failed on."""
-        if given := self.plan.replay:
-            return replace(self.plan, replay=given | {"suspects": given["suspects"] or self.suspects})
-        return replace(self.plan, replay=self.facts.get("replay"))
+        plan = self.plan
+        if self.signature.startswith(SLOW_PASS) and plan.pass_seconds and plan.stall_seconds:
+            # It may have been only just over its limit, and would then seem to come and go.
+            plan = replace(plan, time_limit={"pass_seconds": max(plan.pass_seconds / 2, plan.stall_seconds / 4)})
+        if given := plan.replay:
+            return replace(plan, replay=given | {"suspects": given["suspects"] or self.suspects})
+        return replace(plan, replay=self.facts.get("replay"))
 
     @property
     def suspects(self) -> list[dict[str, Any]]:
