@@ -98,6 +98,12 @@ def test_whatever_fails_on_top_of_a_broken_experimental_setting_is_part_of_its_b
     assert lab.fuzz("--specs=made.py", "--plain", "--set=NEW=2")[0]["bug"] == bug["id"]
 
 
+@pytest.mark.parametrize(("shape", "bugs"), [("ROWS=7", 1), ("COLUMNS=5", 2)])
+def test_an_experimental_setting_that_needs_a_shape_explains_other_symptoms_only_with_that_shape(lab, shape, bugs):
+    fault = "if NEW and OTHER and (ROWS == 7 or COLUMNS == 5): raise OSError\nif NEW and ROWS == 7: raise KeyError"
+    assert len(investigate(lab, fault, "NEW=1 ROWS=7", f"NEW=1 OTHER=1 {shape}")) == bugs
+
+
 def test_a_symptom_that_joined_another_bug_is_its_own_bug_where_that_trigger_is_absent(lab):
     fault = "if NEW and ROWS == 7 or OTHER: raise KeyError\nif NEW: fail('hang')"
     bugs = investigate(lab, fault, "NEW=1", "NEW=1 ROWS=7", "OTHER=1 MODE=1 LEVEL=1")
@@ -135,6 +141,21 @@ def test_trials_are_as_quick_as_the_fault_allows_and_that_is_no_part_of_its_trig
 
 def test_a_setting_that_makes_trials_quick_can_be_the_trigger(lab):
     assert investigate(lab, "if LAZY: fail('hang')", "LAZY=1 MODE=1")[0]["trigger"] == {"LAZY": "1"}
+
+
+@pytest.mark.parametrize(
+    ("opts", "settings", "bugs"),
+    [("PADTO UPCAST", "", 1), ("UPCAST", "", 2), ("", "ROWS=7", 1), ("", "OTHER=1", 2)],
+)
+def test_a_crash_joins_a_faulty_optimisation_that_it_has_or_may_have(lab, opts, settings, bugs):
+    fault = f"""
+def trying(names):
+    with open(os.environ["HCQFUZZ_EVENTS"], "w") as events:
+        print(json.dumps({{"event": "search", "kernel": "k", "name": "k"}}), file=events)
+        print(json.dumps({{"event": "candidate", "pid": 1, "opts": [[name, 0, 2] for name in names]}}), file=events)
+if LEVEL and SEED == 1: trying(["PADTO"]), fail("wrong-result")
+if LEVEL and SEED == 2 and {settings.replace("=", "==") or True}: trying({opts.split()}), {{}}[0]"""
+    assert len(investigate(lab, fault, "LEVEL=1 SEED=1", f"LEVEL=1 SEED=2 {settings}")) == bugs
 
 
 def test_a_wrong_result_under_drawn_optimisations_is_traced_to_its_kernel(lab):

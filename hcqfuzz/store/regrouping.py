@@ -46,12 +46,13 @@ def is_case_of(db: Database, bug: Bug, other: Bug, incidental: Collection[str]) 
     if run.plan.backend != others_run.plan.backend:
         return False
     if names := optimisations(others_run):  # what is wrong in one kernel may not build in the next
-        return names <= optimisations(run)
-    if fewer.keys() & incidental:  # only settings that fail by themselves can explain another symptom
-        return False
+        own = optimisations(run)  # which are not known if it crashed under drawn ones
+        return names <= own if own else bool(wide == narrow and more.keys() & incidental)
+    if any(more.get(name) != fewer[name] for name in fewer.keys() & incidental):
+        return False  # it explains another symptom only where all that it needs is there
     is_after_effect = says_little(other.signature) and 0 < steps_done(others_run) <= steps_done(run)
     is_unfinished = set() < set(other.experimental) <= set(bug.experimental)
-    return bool(is_unfinished or is_after_effect or (wide == narrow and more.keys() & incidental))
+    return bool(is_unfinished or is_after_effect or (wide == narrow and more.keys() - fewer.keys()))
 
 
 def steps_done(run: Run) -> float:
