@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from conftest import pins
+from hcqfuzz.store.causes import says_little
 from planted import KERNEL_FAULTS, Fault, plant
 
 MATMULS = """
@@ -180,3 +181,22 @@ def test_a_kernels_script_shows_its_own_fault_even_if_the_kernel_has_local_buffe
     env = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "CACHELEVEL": "0"}
     again = subprocess.run(Path(lab.json("report", "b1")["path"], "repro.sh"), env=env, capture_output=True, text=True)
     assert ", unoptimised " in again.stderr.splitlines()[-1]
+
+
+def test_a_compiler_that_does_not_finish_is_one_bug_whose_script_is_that_kernel_alone(lab):
+    stuck = lab.write("stuck-cc", "#!/bin/sh\nexec sleep 100\n")
+    stuck.chmod(0o755)
+    script = f"""
+        os.environ["CC"] = {str(stuck)!r}
+        from tinygrad import Device
+        Device["CPU"].compiler.compile_cached('void f(char* p) {{ *p = "\\\\n"[0]; }}')
+    """
+    (run,) = lab.fuzz(lab.spec(script, body="stall_seconds = 7"))
+    assert run["title"] == "no progress in compile (compiler_cpu.py)" and not says_little(run["signature"])
+    reproducer, path = (
+        Path(lab.json("report", "b1")["path"], "repro.sh"),
+        f"{Path(sys.executable).parent}:/usr/bin:/bin",
+    )
+    again = subprocess.run(reproducer, env={"PATH": path, "CC": str(stuck)}, capture_output=True, text=True)
+    assert again.stderr.endswith("the compiler is not done after 5 s\n")
+    assert subprocess.run(reproducer, env={"PATH": path}).returncode == 0

@@ -11,7 +11,7 @@ from ..store.runs import Run
 from .query import Params, whole
 
 NAMES = (*(LOG_FILES[name] for name in ("stderr", "stdout", "stacks", "kernel_log")), "events.jsonl")
-NAMES += ("kernel.py", "kernel-source.txt", "repro.sh")
+NAMES += ("kernel.py", "kernel-source.txt", "compile.py", "repro.sh")
 WINDOW = 300
 LONGEST_LINE = 1000
 

@@ -14,7 +14,7 @@ from ..execution.toolchain import Toolchain
 from ..paths import PACKAGE, SHIPPED, TRAINER
 from ..planning.plan import SECRET_NAME
 from ..store.bugs import Bug
-from ..store.causes import SLOW_PASS
+from ..store.causes import SLOW_PASS, STUCK_COMPILER
 from ..store.runs import Run
 from ..text import printable
 from .evidence import evidence
@@ -32,7 +32,8 @@ def write_report(folder: Path, bug: Bug, run: Run, toolchain: Toolchain) -> tupl
     """Fills the folder, and returns the Markdown and the shell line that fails when run in the folder."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    script = read_log(run.folder / "kernel.py") if run.folder else ""
+    kept = "compile.py" if run.signature.startswith(STUCK_COMPILER) else "kernel.py"
+    script = read_log(run.folder / kept) if run.folder else ""
     if script:
         (folder / "kernel.py").write_text(script)
         shutil.copy(SHIPPED / "examples/mlperf/zig-cc", folder)

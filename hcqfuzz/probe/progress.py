@@ -1,6 +1,8 @@
 """Reports work that tinygrad finishes. Only this resets a run's hang timer."""
 
+import os
 import re
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,7 @@ from .events import PROCESS, emit
 QUIET_SECONDS = 0.5
 LARGE_SOURCE = 20_000  # characters; clang has needed over a minute for the largest kernels
 LARGE_KERNEL_SECONDS = 2  # in passes that did finish; a usual kernel takes a twentieth of a second
+SLOW_COMPILE_SECONDS = 5
 
 
 @cache
@@ -21,6 +24,13 @@ def name_libraries() -> None:
     with suppress(OSError):
         mapped = Path("/proc/self/maps").read_text(errors="replace")
         emit("libraries", names=sorted(set(re.findall(r"lib(?:LLVM|nvrtc|nvJitLink|amd_comgr)\S*", mapped))))
+
+
+def keep_source(source: str) -> None:
+    """If the run ends here, this kernel is all that its report needs."""
+    if folder := os.environ.get("HCQFUZZ_FOLDER"):
+        with suppress(OSError):
+            Path(folder, "compile.py").write_text(adapter.compile_script(source, SLOW_COMPILE_SECONDS))
 
 
 class Progress:
@@ -56,7 +66,12 @@ class Progress:
     def compiling(self, source: str) -> Iterator[None]:
         name_libraries()
         self.set_large(self.large or len(source) > LARGE_SOURCE)
-        yield
+        slow = threading.Timer(SLOW_COMPILE_SECONDS, keep_source, [source])
+        slow.start()
+        try:
+            yield
+        finally:
+            slow.cancel()
         self.set_large(False)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 KERNEL_FAULT, SLOW_PASS = "optimisation: ", "slow: pass "
+STUCK_COMPILER = "hang: no progress in compile ("
 # One fault shows either way: garbage may or may not be a NaN, and what never ends may fill memory first.
 TWO_FORMS = [("non-finite: ", "wrong-result: "), ("out-of-memory: memory cap", "hang: no progress")]
 
@@ -12,7 +13,7 @@ def says_little(signature: str) -> bool:
     """Whether unrelated causes are likely to share this symptom. An error message or an optimisation names its own."""
     if signature.startswith("crash: "):
         return bool(re.search(r"\bSIG[A-Z]+\b| exited with \d+$", signature))
-    return not signature.startswith(("compile-error: ", KERNEL_FAULT, "slow: "))
+    return not signature.startswith(("compile-error: ", KERNEL_FAULT, STUCK_COMPILER, "slow: "))
 
 
 def other_form(signature: str) -> str:

@@ -15,7 +15,7 @@ from .hooks import (
 )
 from .kernel import Kernel, Opts, Program, Slot, is_refusal
 from .rewrites import Rewrites
-from .script import standalone_script
+from .script import compile_script, standalone_script
 
 __all__ = [
     "SETTINGS_MODULE",
@@ -29,6 +29,7 @@ __all__ = [
     "around_compiler",
     "build_together",
     "cache_stages",
+    "compile_script",
     "is_refusal",
     "name_interfaces",
     "on_work_done",

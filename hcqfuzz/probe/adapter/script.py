@@ -1,4 +1,4 @@
-"""Writes a script that shows a kernel's failure with nothing but tinygrad."""
+"""Writes scripts that show a kernel's failure with nothing but tinygrad."""
 
 import os
 
@@ -54,14 +54,40 @@ print("the two agree")
 '''
 
 
+def tinygrads_settings() -> dict[str, str]:
+    names = {"THREADS", *internal("helpers").ContextVar._cache} - {"BEAM", "DEBUG"}
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
 def standalone_script(kernel: Kernel, opts: Opts, limits: dict[int, int | None], numbers: dict[str, object]) -> str:
     buffers = {slot: (*size_and_type(node), limits[slot]) for slot, node in sorted(kernel.parameters.items())}
-    names = {"THREADS", *internal("helpers").ContextVar._cache} - {"BEAM", "DEBUG"}
     return TEMPLATE.format(
-        settings={name: os.environ[name] for name in sorted(names) if name in os.environ},
+        settings=tinygrads_settings(),
         ast=internal("uop.render").pyrender(kernel.ast.replace(arg=None)),
         opts=[as_opt(*opt) for opt in opts],
         buffers=buffers,
         numbers=f"{', '.join(numbers)} = {', '.join(map(str, numbers.values()))}",
         variables=kernel.variables,
     )
+
+
+COMPILE_TEMPLATE = '''\
+"""Gives one kernel to tinygrad's compiler. Exits 0 if that is done with it in {seconds} s."""
+import os, signal
+os.environ.update({settings})
+from tinygrad import Device
+
+SOURCE = """\\
+{source}"""
+
+def give_up(*_): raise TimeoutError("the compiler is not done after {seconds} s")
+compiler = Device.default.compiler
+signal.signal(signal.SIGALRM, give_up)
+signal.alarm({seconds})
+compiler.compile(SOURCE)
+'''
+
+
+def compile_script(source: str, seconds: int) -> str:
+    quoted = source.replace("\\", "\\\\").replace('"', '\\"')
+    return COMPILE_TEMPLATE.format(settings=tinygrads_settings(), source=quoted, seconds=seconds)
