@@ -9,7 +9,7 @@ from . import adapter
 from .events import emit
 from .progress import Progress
 
-LOOK_SECONDS = 2
+LOOK_SECONDS = 1
 
 
 def interrupt(thread: int, message: str) -> None:

@@ -19,8 +19,8 @@ DEEPEST_PASS = 2
 @dataclass
 class Pass:
     name: str
-    nodes: int
-    unfinished: list[Any]
+    nodes: int = 0
+    unfinished: list[Any] = field(default_factory=list)
     first_seen: float = field(default_factory=time.process_time)
 
 
@@ -31,17 +31,28 @@ class Rewrites:
         if not hasattr(getattr(internal("uop.ops"), "RewriteContext", None), DRIVER):
             notice(f"this tinygrad has no RewriteContext.{DRIVER}, so a slow pass will look like a hang")
 
-    def advancing(self) -> list[Pass]:
-        """Those that have finished more nodes of the graph that they were given, since the last look."""
+    def lasting(self) -> list[tuple[Any, Any]]:
+        """The context and graph of those that the last look saw too.
+
+        Others are let go at once. They may end any moment, and tinygrad's nodes should not be freed by this thread.
+        """
         stack = [frame for frame, _ in walk_stack(sys._current_frames()[self.thread])]
         drivers = [(frame, caller) for frame, caller in pairwise(stack) if frame.f_code.co_name == DRIVER]
         found = []
         for frame, caller in drivers[-DEEPEST_PASS:]:
-            context = frame.f_locals["self"]
-            if is_new := context not in self.seen:
-                nodes = list(frame.f_locals["root"].toposort())
-                self.seen[context] = Pass(caller.f_locals.get("name") or "unnamed", len(nodes), nodes)
+            if (context := frame.f_locals["self"]) in self.seen:
+                found.append((context, frame.f_locals["root"]))
+            else:
+                self.seen[context] = Pass(caller.f_locals.get("name") or "unnamed")
+        return found
+
+    def advancing(self) -> list[Pass]:
+        """Those that have finished more nodes of the graph that they were given, since the last look."""
+        found = []
+        for context, root in self.lasting():
             this = self.seen[context]
-            before, this.unfinished = this.unfinished, [n for n in this.unfinished if n not in context.replace]
-            found += [this] * (not is_new and len(this.unfinished) < len(before))
+            before = this.unfinished
+            nodes = before if this.nodes else root.toposort()
+            this.nodes, this.unfinished = this.nodes or len(nodes), [n for n in nodes if n not in context.replace]
+            found += [this] * (len(this.unfinished) < len(before))
         return found
