@@ -1,6 +1,7 @@
 """Slowdowns are judged here on times that a stand-in reports. benchmarks/slowdowns.py has real ones."""
 
 import json
+import subprocess
 import urllib.request
 
 import pytest
@@ -51,10 +52,14 @@ def test_a_slowdown_is_a_bug_only_once_three_more_runs_confirm_it(lab, timed):
         "step time on CPU is worse than its baseline",
     )
     lab.call("reproduce", "b1", status=1)
+    reproducer = f"{lab.json('report', 'b1')['path']}/repro.sh"
+    alone = subprocess.run(reproducer, capture_output=True, text=True)
+    assert (alone.returncode, alone.stderr) == (1, "step_seconds is 1.4, where at most 1.15 was expected\n")
     timed([1.4], compiling=14.0)
     assert [bug["title"].split()[0] for bug in lab.json("bugs")] == ["step", "compile"]
     timed([1.0])
     assert {bug["state"] for bug in lab.json("verify")} == {"fixed"}
+    assert subprocess.run(reproducer).returncode == 0
 
 
 def test_a_noisy_machine_says_so_and_files_nothing(lab, timed):

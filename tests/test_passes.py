@@ -35,5 +35,7 @@ def test_a_pass_that_advances_for_too_long_is_slow_and_its_reproducer_says_so(la
     )
     again = subprocess.run([reproducer], env=env, capture_output=True, text=True)
     assert again.returncode == 1 and "in rule" in again.stderr and '"mine" takes more than' in again.stderr
+    pasted = lab.json("triage", lab.write("log", again.stderr))
+    assert (pasted["verdict"], pasted["signature"]) == ("slow", found["signature"])
     lab.spec(SCRIPT.replace("0.1", "0"))
     assert subprocess.run([reproducer], env=env).returncode == 0

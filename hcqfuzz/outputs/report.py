@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..execution.launch import REPLAY_FILE, workdir_of
@@ -107,9 +108,20 @@ def trainer_line(folder: Path, run: Run) -> str:
     line += f" {shlex.join(command)}"
     if run.verdict in ("hang", "timeout", "out-of-memory") and plan.backend == "CPU":  # what never ends may grow
         return f"(ulimit -d {plan.memory_limit >> 10}; {line})"
+    if run.verdict == "slow" and plan.time_limit and not run.signature.startswith(SLOW_PASS):
+        return f"HCQFUZZ_EVENTS=/dev/fd/3 {line} 3>&1 >&2 | python3 -c {shlex.quote(time_check(plan.time_limit))}"
     if plan.expected_digest:  # the last line has the weights' digest
         return f'weights() {{ {line} | tail -n 1; }}; test "$(weights)" = "$(weights)"'
     return line
+
+
+def time_check(limits: Mapping[str, float]) -> str:
+    """A program that reads a run's events, and fails if it took too long."""
+    [(name, limit)] = limits.items()
+    return (
+        f'import json, sys; *_, took = (json.loads(e)["metrics"]["{name}"] for e in sys.stdin if "{name}" in e); '
+        f'sys.exit(took > {limit:.4g} and f"{name} is {{took:.4g}}, where at most {limit:.4g} was expected")'
+    )
 
 
 def fence(text: str, least: int) -> str:

@@ -168,6 +168,8 @@ def exception(chain: Chain) -> Verdict:
         return driver
     if re.search(r"Not equal to tolerance|Arrays are not (almost )?equal", "\n".join(root.lines[:3])):
         return verdict("wrong-result", f"values differ{where}")
+    if root.kind == "PassTooSlow" and (name := re.search('"(.*)"', root.message)):  # in a reproducer's log
+        return verdict("slow", root.message, f"pass {name[1]}")
     if root.kind == "RecursionError":  # it strikes in whichever frame is one too many
         repeated = [frame for frame in root.frames[-30:] if root.frames.count(frame) > 1]
         where = f" in {min(repeated)}" if repeated else where
