@@ -61,7 +61,8 @@ class Lab:
         self.cache, self.prefix = cache, []
         self.folder, self.started = folder, []
         (folder / "tmp").mkdir()
-        shell = {k: v for k, v in os.environ.items() if k not in ("SEED", "CC", "RUN_FILES", "SKIP_FILES")}
+        unwanted = ("SEED", "CC", "RUN_FILES", "SKIP_FILES", "PYTHONDONTWRITEBYTECODE")  # the last slows every call
+        shell = {k: v for k, v in os.environ.items() if k not in unwanted}
         self.env = shell | {"HCQFUZZ_LOCK_DIR": str(folder / "locks"), "TMPDIR": str(folder / "tmp")}
 
     def start(self, *words, env=None, **options):

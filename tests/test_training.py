@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from conftest import pins
 from hcqfuzz.paths import TRAINER, expand
 from planted import SILENT_FAULTS, plant
 
@@ -27,7 +26,9 @@ def test_bert_learns_to_its_target_and_does_so_again_bit_for_bit(lab):
     "settings",
     [
         "DEFAULT_FLOAT=HALF SUM_DTYPE=HALF GPUS=2 DISABLE_DROPOUT=0 BENCHMARK=4 MAX_EVAL_STEPS=3 RESET_STEP=1",
-        "DEFAULT_FLOAT=BFLOAT16 OPTIM_DTYPE=bfloat16 READ_GRADIENTS=1 BS=1 BERT_SEQ_LEN=9 CONST_LR=1 PARALLEL=2",
+        # Emulated, because tinygrad's native bfloat16 does not link on every processor.
+        "DEFAULT_FLOAT=BFLOAT16 EMULATED_DTYPES=bfloat16 OPTIM_DTYPE=bfloat16 READ_GRADIENTS=1 BS=1 BERT_SEQ_LEN=9"
+        " CONST_LR=1 PARALLEL=2",
         "RANDOM_OPTS=2 NOOPT=0",
         "GPUS=3 STRATEGY=tensor BENCHMARK=1",  # the width divides, and the vocabulary does not
     ],
@@ -129,7 +130,7 @@ def test_a_twin_agrees_with_a_sound_run_and_catches_a_faulty_jit(lab):
     ],
 )
 def test_a_real_fault_of_tinygrad_gets_its_verdict(lab, settings, verdict, title):
-    (run,) = lab.fuzz("--spec=TrainBertShort", "--plain", *pins(settings))
+    run = lab.train(settings)
     assert run["verdict"] == verdict and run["title"].endswith(title)
     assert run["failure"] is None or run["failure"]["step"] == 1
     line = lab.json("report", "b1")["command"]
