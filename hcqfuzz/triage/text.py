@@ -42,6 +42,7 @@ CLUTTER: Masks = [
     (r"\b(AMD|NV|CUDA|CL|CPU|METAL):\d+", r"\1"),
     (r"\b0x[0-9a-fA-F]+|(?<!\.)\b(?=[a-f]*\d)[0-9a-f]{8,}\b", "ADDRESS"),
     (r"<(UOp|Tensor|buf) .*", r"\1(…)"),
+    (r"(\b\w+\((?:Ops\.\w+, )?…\))(?:(?:: \w+)?, \1)+(?:: \w+)?", r"\1, …"),  # a list or dict of graphs
 ]
 VARYING: Masks = [
     *CLUTTER,
