@@ -39,3 +39,21 @@ def test_a_pass_that_advances_for_too_long_is_slow_and_its_reproducer_says_so(la
     assert (pasted["verdict"], pasted["signature"]) == ("slow", found["signature"])
     lab.spec(SCRIPT.replace("0.1", "0"))
     assert subprocess.run([reproducer], env=env).returncode == 0
+
+
+def test_the_watcher_never_hides_the_runs_own_error(lab):
+    script = """
+        import atexit
+        from tinygrad import Tensor
+        def unified_rewrite():  # not what the watcher takes it for
+            time.sleep(3)
+        if os.environ.get("ODD"):
+            atexit.register(lambda: unified_rewrite())
+        else:
+            atexit.register(time.sleep, 3)  # the main thread has no frame then, as when it prints a long traceback
+        raise ValueError("mine")
+    """
+    for odd in ("", "1"):
+        done = lab.call("run", lab.spec(script, body="stall_seconds = 60"), "--runs=1", f"--set=ODD={odd}")
+        assert "ValueError" in done.stdout and "setup-error" not in done.stdout
+        assert ("a slow pass will look like a hang" in done.stdout) == bool(odd)

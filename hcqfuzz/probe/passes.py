@@ -6,7 +6,7 @@ import threading
 import time
 
 from . import adapter
-from .events import emit
+from .events import emit, notice
 from .progress import Progress
 
 LOOK_SECONDS = 1
@@ -31,7 +31,14 @@ def watch(rewrites: adapter.Rewrites, progress: Progress, limit: float) -> None:
                 interrupt(rewrites.thread, title)
 
 
+def watch_quietly(rewrites: adapter.Rewrites, progress: Progress, limit: float) -> None:
+    try:
+        watch(rewrites, progress, limit)
+    except Exception as error:  # a traceback of ours would be taken for what ended the run
+        notice(f"watching the passes failed with {error!r}, so a slow pass will look like a hang")
+
+
 def attach(progress: Progress) -> None:
     if limit := float(os.environ.get("HCQFUZZ_PASS_SECONDS", "0")):
         rewrites = adapter.Rewrites(threading.main_thread().ident or 0)
-        threading.Thread(target=watch, args=(rewrites, progress, limit), daemon=True).start()
+        threading.Thread(target=watch_quietly, args=(rewrites, progress, limit), daemon=True).start()

@@ -36,7 +36,8 @@ class Rewrites:
 
         Others are let go at once. They may end any moment, and tinygrad's nodes should not be freed by this thread.
         """
-        stack = [frame for frame, _ in walk_stack(sys._current_frames()[self.thread])]
+        top = sys._current_frames().get(self.thread)  # it has none once the program has ended
+        stack = [frame for frame, _ in walk_stack(top)] if top else []
         drivers = [(frame, caller) for frame, caller in pairwise(stack) if frame.f_code.co_name == DRIVER]
         found = []
         for frame, caller in drivers[-DEEPEST_PASS:]:
