@@ -145,6 +145,7 @@ def test_a_command_that_opens_a_gpu_by_itself_gets_a_named_interface(lab):
     assert fuzz(lab, "", script=script)["verdict"] == "pass"
 
 
+@pytest.mark.slow
 def test_bert_kernels_checks_variants_of_a_training_step(lab):
     run = lab.train("KERNEL_VARIANTS=1 BENCHMARK=1", spec="BertKernels")
     assert run["verdict"] == "pass" and run["checks"]["variants"] > 100 and run["checks"]["reference"] == 1

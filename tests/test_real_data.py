@@ -139,6 +139,7 @@ def test_a_bad_table_of_pairs_names_its_line(tmp_path, text, problem):
         read_pairs(file)
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_from_a_table_of_pairs(lab, prepare):
     rng = random.Random(0)
     pairs = [[" ".join(rng.choices(WORDS, k=4)) for _ in range(2)] for _ in range(400)]
@@ -183,6 +184,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_rotates_only_its_own_files
     assert "batch_size was 12" in lab.train(f"{settings} BS=8 RESUME={last}")["title"]
 
 
+@pytest.mark.slow
 def test_mlperfs_checker_accepts_the_log_of_a_run_that_reaches_the_target(lab):
     lab.share_cache()
     lab.fuzz("--spec=TrainBert", "--plain", "--seed=1", *pins("NOOPT=1 LOGMLPERF=1 MLPERF_LOG=result.log"))

@@ -15,6 +15,7 @@ def trainer(lab, settings):
     return subprocess.run([sys.executable, expand(TRAINER)], env=env, cwd=lab.folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_bert_learns_to_its_target_and_does_so_again_bit_for_bit(lab):
     (run,) = lab.fuzz("--spec=TrainBert", "--plain", "--set=NOOPT=1", "--repeat-share=1")
     assert run["verdict"] == "pass" and run["checks"].keys() == {"invariants", "update", "reference", "eval"}
@@ -41,7 +42,9 @@ def test_sound_settings_pass_every_check(lab, settings):
 @pytest.mark.parametrize(
     ("spec", "settings", "strategies"),
     [
-        ("TrainBertShort", "GPUS=2 BENCHMARK=3", ["optimizer", "weights", "tensor"]),
+        pytest.param(
+            "TrainBertShort", "GPUS=2 BENCHMARK=3", ["optimizer", "weights", "tensor"], marks=pytest.mark.slow
+        ),
         ("BertInfer", "GPUS=4", ["weights", "tensor"]),
     ],
 )
@@ -53,6 +56,7 @@ def test_each_strategy_agrees_with_the_reference_and_takes_less_memory(lab, spec
         assert run["metrics"]["peak_memory"] < 0.95 * data["metrics"]["peak_memory"]
 
 
+@pytest.mark.slow
 def test_fine_tuning_reaches_its_target_f1(lab):
     lab.share_cache()
     (run,) = lab.fuzz("--spec=BertFinetune", "--plain", "--set=NOOPT=1", "--seed=1")
