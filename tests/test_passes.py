@@ -41,6 +41,10 @@ def test_a_pass_that_advances_for_too_long_is_slow_and_its_reproducer_says_so(la
     assert subprocess.run([reproducer], env=env).returncode == 0
 
 
+def test_a_setting_gives_a_pass_another_limit(lab):
+    assert run(lab, "NODES=300", "HCQFUZZ_PASS_SECONDS=1")["title"].endswith("more than 1 s")
+
+
 def test_the_watcher_never_hides_the_runs_own_error(lab):
     script = """
         import atexit

@@ -56,7 +56,7 @@ def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, state: Pat
     if not toolchain.own_tinygrad:
         env["HCQFUZZ_BYTECODE"] = str(state / "bytecode" / toolchain.source_hash)
     if plan.pass_seconds:
-        env["HCQFUZZ_PASS_SECONDS"] = f"{plan.pass_seconds:g}"
+        env.setdefault("HCQFUZZ_PASS_SECONDS", f"{plan.pass_seconds:g}")
     downloads = plan.env.keys() & {"INIT_CKPT_DIR", "PAIRS"}
     program, *arguments = map(expand, plan.cmd)
     return Launch(

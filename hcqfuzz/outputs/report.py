@@ -89,7 +89,7 @@ def trainer_line(folder: Path, run: Run) -> str:
     plan = run.plan_to_repeat
     settings = {name: value for name, value in plan.env.items() if not SECRET_NAME.search(name)}
     if run.signature.startswith(SLOW_PASS):
-        settings["HCQFUZZ_PASS_SECONDS"] = f"{plan.pass_seconds:g}"
+        settings.setdefault("HCQFUZZ_PASS_SECONDS", f"{plan.pass_seconds:g}")
     words = [f"{name}={value}" for name, value in (settings | {"CACHELEVEL": "0", "PYTHONFAULTHANDLER": "1"}).items()]
     if TRAINER in plan.cmd:
         shutil.copytree(SHIPPED / "examples/mlperf", folder / "mlperf", ignore=NO_CACHES)
