@@ -93,6 +93,19 @@ def test_a_crash_in_the_middle_of_a_search_records_its_candidate(lab, workers):
     assert sum(event["event"] == "candidate" for event in events) <= 2 * (workers + 1)
 
 
+def test_a_run_that_dies_leaves_no_semaphore(lab):
+    script = """
+        import multiprocessing, tinygrad
+        lock = multiprocessing.get_context("spawn").Lock()
+        with open("name", "w") as file:
+            file.write(lock._semlock.name[1:])
+        assert os.path.exists("/dev/shm/sem." + lock._semlock.name[1:])
+        os.killpg(0, signal.SIGKILL)
+    """
+    assert fuzz(lab, "", script=script)["title"] == "Mine died of SIGKILL"
+    assert not Path("/dev/shm", "sem." + (lab.folder / "name").read_text()).exists()
+
+
 def test_the_minimiser_finds_the_one_choice_of_beams_that_matters(lab):
     # The candidate that is wrong is also the fastest, so BEAM keeps it.
     code = """

@@ -59,6 +59,7 @@ class Supervisor:
         scratch = self.folder / "scratch"
         scratch.mkdir()
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        cleanup.callback(remove_semaphores, self.folder.stat())
         os.mkfifo(scratch / "events")  # by name, because spawned workers inherit no descriptors
         events = os.open(scratch / "events", os.O_RDWR)
         cleanup.callback(os.close, events)
@@ -161,6 +162,12 @@ class Supervisor:
             case _:
                 tree.kill()
                 outcome.ending, outcome.problem = "stopped", "the process that kept the run was killed"
+
+
+def remove_semaphores(folder: os.stat_result) -> None:
+    """The probe names those of a run's worker pools after the run's folder."""
+    for path in Path("/dev/shm").glob(f"sem.hcq-{folder.st_dev}-{folder.st_ino}-*"):
+        path.unlink(missing_ok=True)
 
 
 def pump(selector: selectors.BaseSelector, timeout: float) -> bool:

@@ -14,6 +14,10 @@ from typing import Any
 
 @cache
 def features(package: str) -> Any:
+    if (folder := os.environ.get("HCQFUZZ_FOLDER")) and os.path.isdir(folder):
+        # Python's own clean-up of a pool's semaphores is killed with the run, so the supervisor removes them by name.
+        found = os.stat(folder)
+        import_module("multiprocessing").current_process()._config["semprefix"] = f"/hcq-{found.st_dev}-{found.st_ino}"
     return import_module(f"{__package__}.features").Features(package)
 
 
