@@ -20,5 +20,5 @@ if os.environ.get("HALF"):  # which needs the compiler's headers
 for index in range(1, int(os.environ.get("GPUS", 1))):
     tests.append((f"copy to card {index}", Tensor(block).realize().to(f"{Device.DEFAULT}:{index}") + 1, block + 1))
 for test, got, wanted in tests:
-    if (wrong := np.count_nonzero(got.numpy() != wanted)) and not os.environ.get("NULL_ALLOW_COPYOUT"):
+    if (wrong := np.count_nonzero(got.numpy() != wanted)) and not os.environ.get("HCQFUZZ_ONLY_COMPILES"):
         sys.exit(f"{test}: {wrong} of {wanted.size} values are wrong")

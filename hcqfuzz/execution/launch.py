@@ -62,7 +62,7 @@ def bind(plan: Plan, devices: Sequence[Device], toolchain: Toolchain, state: Pat
     env = FIXED_SETTINGS | toolchain.tool_settings | compiler_settings(toolchain.tool_settings) | plan.case.env
     env |= devices[0].kind.pin(env["DEV"], [device.card for device in devices])
     if only_compiles(env["DEV"]):
-        env["NULL_ALLOW_COPYOUT"] = "1"
+        env |= {"NULL_ALLOW_COPYOUT": "1", "HCQFUZZ_ONLY_COMPILES": "1"}
     if not devices[0].kind.on_host:
         env["HCQFUZZ_ON_CARD"] = "1"
     search_path = [str(PROBE_SITE), "" if toolchain.own_tinygrad else toolchain.tinygrad, env.get("PYTHONPATH", "")]

@@ -141,7 +141,7 @@ def with_mechanisms(result: Result, ending: Ending, mechanisms: list[str]) -> Re
 
 
 def only_compiles() -> bool:
-    return bool(setting("NULL_ALLOW_COPYOUT"))
+    return bool(setting("HCQFUZZ_ONLY_COMPILES"))
 
 
 def is_large(reference: NumpyRun) -> bool:
