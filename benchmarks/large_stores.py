@@ -1,6 +1,7 @@
 """Times commands and pages on stores of 100, 100,000 and 1,000,000 runs, and a daemon while 20 people watch.
 
-The runs are copies of a few real ones, spread over 30 days, 64 cards and 500 bugs. One bug has a tenth of all runs.
+The runs are copies of a few real ones, spread over 30 days, 64 cards and up to 5,000 minimised bugs. One bug
+has a tenth of all runs. `--corpus` names the state folder of a long campaign, whose corpus each store gets.
 """
 
 import json
@@ -12,17 +13,23 @@ import threading
 import time
 import urllib.request
 from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
 
 from harness import HCQFUZZ, Benchmark, hcqfuzz, pins
+from hcqfuzz.grouping import Explanation, Observation, headed_by
 from hcqfuzz.planning.catalog import Catalog
 from hcqfuzz.planning.knobs import Request
 from hcqfuzz.planning.plan import make_plan
+from hcqfuzz.store.corpus import restore_corpus, whole_corpus
 from hcqfuzz.store.coverage import add_coverage
 from hcqfuzz.store.database import Database
 
 COMMANDS = ["--help", "plan --spec=TrainBert --seed=1", "bugs", "status", "show b1", "show r1", "devices", "report b1"]
+COMMANDS += ["bugs --json", "coverage", "show b7", "ignore b9 --reason=timed"]
 PAGES = ["", "devices", "coverage", "bugs/b1", "runs/r1", "runs/r2", "runs/r2?q=needle", "runs", "runs?sort=slowest"]
-PAGES += ["runs?verdict=hang&device=CUDA:9", "api/bugs", "metrics"]
+PAGES += ["runs?verdict=hang&device=CUDA:9", "bugs/b7", "?q=bug+77", "matrix", "metrics"]
+PAGES += [f"api/{name}" for name in ("bugs", "bugs/b7", "runs", "runs/r1", "status", "devices", "coverage", "reach")]
 SPECS = """
 from hcqfuzz import TestSpec
 class Loud(TestSpec):
@@ -38,13 +45,17 @@ COPY = """
         json_set(plan, '$.changed', json((SELECT changed FROM samples WHERE rowid = n % 300 + 1)))
     FROM numbers, runs WHERE runs.id = 1
 """
-benchmark = Benchmark("large-stores", __doc__, most=1_000_000)
+BUG = """
+    INSERT INTO bugs (signature, verdict, title, found_after, minimised, cause, example, key)
+    VALUES (?1, 'crash', ?1, 0, 1, ?2, ?3, ?4)
+"""
+benchmark = Benchmark("large-stores", __doc__, corpus=Path, least=100, most=1_000_000)
 specs = benchmark.folder / "specs.py"
 specs.write_text(SPECS)
 
 
 def build(size):
-    store, catalog, bugs = benchmark.folder / str(size), Catalog(), min(500, size // 10)
+    store, catalog, bugs = benchmark.folder / str(size), Catalog(), min(5000, size // 10)
     shutil.rmtree(store, ignore_errors=True)
     flags = ["--runs=1", "--plain", "--no-minimize", "--repeat-share=0", "--dir", store]
     hcqfuzz("run", "--spec=TrainBertShort", *pins("NOOPT=1"), *flags)
@@ -57,9 +68,12 @@ def build(size):
             db.execute("INSERT INTO samples VALUES (?)", json.dumps(changed))
             add_coverage(db, changed, seed % 3 == 0)
         for n in range(2, bugs + 1):
-            db.execute(
-                "INSERT INTO bugs (signature, verdict, title, found_after) VALUES (?1, 'crash', ?1, 0)", f"bug {n}"
-            )
+            # Most bugs of a campaign are small programs, which need no setting.
+            run, trigger = 10 * n - 9, {"SETTING": str(n)} if n % 10 == 0 else {}
+            known = Explanation(Observation(run, f"bug {n}"), trigger, trigger, needs_program=not trigger, example=run)
+            db.execute("INSERT INTO explanations VALUES (?, ?)", run, json.dumps(asdict(known)))
+            db.execute(BUG, f"bug {n}", json.dumps(trigger), run, headed_by(run))
+        restore_corpus(db, whole_corpus(Database(benchmark.args.corpus, create=False)))
         db.execute(COPY, size)
         db.execute(f"""
             UPDATE runs SET bug = CASE id % 10 WHEN 0 THEN 1 WHEN 1 THEN id / 10 % {bugs} + 1 END,
@@ -122,12 +136,12 @@ def runs_while_watched(store, viewers):
     return len(runs)
 
 
-sizes = [size for size in (100, 100_000, 1_000_000) if size <= benchmark.args.most]
+sizes = [size for size in (100, 100_000, 1_000_000) if benchmark.args.least <= size <= benchmark.args.most]
 stores = {size: benchmark.once(f"store {size}", lambda size=size: build(size)) for size in sizes}
 results = [benchmark.once(f"times {size}", lambda size=size: time_all(stores[size])) for size in sizes]
 print(f"{'milliseconds':36}", *(f"{size:>9}" for size in sizes))
 for what in results[0]:
     print(f"{what:36}", *(f"{times[what]:>9}" for times in results))
-for turn, viewers in enumerate((0, 20, 0, 20)):
+for turn, viewers in enumerate((0, 20, 0, 20) * (100_000 in sizes)):
     runs = benchmark.once(f"watched {turn}", lambda viewers=viewers: runs_while_watched(stores[100_000], viewers))
     print(f"{viewers} viewers: {runs} runs")

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 
@@ -36,6 +37,8 @@ class Explanation:
     joins: Observation | None = None  # it went away when only the trigger of that failure was taken away
     broken_cards: str = ""  # it showed only on these, which failed their health test
     culprit: str = ""  # the place in tinygrad that experiments on its script have shown to give wrong values
+    complaint: str = ""  # an error that says only where the fault was noticed
+    ingredients: list[str] = field(default_factory=list)  # of its smallest program, which that error needs
 
     def gist(self, incidental: Collection[str] = ()) -> set[tuple[str, str]]:
         """What is incidental counts only if there is nothing else."""
@@ -56,6 +59,10 @@ class Explanation:
         forms = (form for form in (self.trigger, self.found_as) if form is not None)
         return any(all(has(*setting) for setting in form.items()) for form in forms)
 
+    def is_part_of(self, other: Explanation) -> bool:
+        """Of a program that draws the same complaint. One ingredient alone is in too many programs to show that."""
+        return len(self.ingredients) > 1 and {*self.ingredients} <= {*other.ingredients}
+
     def applies_to(self, command: str) -> bool:
         return command == self.command or bool((self.trigger or {}).keys() & self.of.experimental)
 
@@ -70,6 +77,10 @@ class Fix(NamedTuple):
 
 def level(value: str) -> str:
     return "some" if re.fullmatch(r"[1-9]\d*", value) else value.lower()
+
+
+def size(each: Explanation) -> tuple[int, ...]:
+    return len(each.gist()), len(each.trigger or {}), len(each.ingredients), each.of.run
 
 
 def headed_by(run: int) -> str:
@@ -92,14 +103,17 @@ class Grouping:
         self.parents: dict[int, Explanation] = {}
         wide: list[Explanation] = []
         by_culprit: dict[str, Explanation] = {}
+        by_complaint: dict[str, list[Explanation]] = defaultdict(list)
         # The simplest first, so that a bug is known by its simplest trigger.
-        for this in sorted(minimised, key=lambda each: (len(each.gist()), len(each.trigger or {}), each.of.run)):
+        for this in sorted(minimised, key=size):
             same = (other for other in self.by_symptom[this.of.symptom] if self.is_same_fault(other, this))
-            causing = (other for other in wide if self.causes(other, this))
-            kin = by_culprit.setdefault(this.culprit, this) if this.culprit else this
-            akin = kin if kin is not this and not self.is_fixed_at(kin, this.of.run) else None
-            if not this.joins and (parent := next(same, None) or next(causing, None) or akin):
+            causing = (other for other in (wide if this.platform else ()) if self.causes(other, this))
+            kin = [by_culprit.setdefault(this.culprit, this)] if this.culprit else []
+            kin += [other for other in by_complaint[this.complaint] if other.is_part_of(this)]
+            akin = (other for other in kin if other is not this and not self.is_fixed_at(other, this.of.run))
+            if not this.joins and (parent := next(chain(same, causing, akin), None)):
                 self.parents[this.of.run] = parent
+            by_complaint[this.complaint] += [this] * bool(this.complaint)
             self.by_symptom[this.of.symptom].append(this)
             wide += [this] * this.can_explain_others
 
@@ -135,8 +149,8 @@ class Grouping:
         has_trigger = simpler.is_in(this.trigger or {}, this.of.experimental) and set(simpler.optimisations) <= set(
             this.optimisations
         )
-        comparable = this.platform and simpler.platform == this.platform and simpler.applies_to(this.command)
-        return bool(has_trigger and comparable) and not self.is_fixed_at(simpler, this.of.run)
+        comparable = simpler.platform == this.platform and simpler.applies_to(this.command)
+        return has_trigger and comparable and not self.is_fixed_at(simpler, this.of.run)
 
     def head(self, this: Explanation) -> Explanation:
         passed = {this.of.run}

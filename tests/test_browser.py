@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from conftest import HOSTILE, NASTY_SETTING
+from test_devices import SIMULATED
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -105,3 +106,16 @@ def test_a_log_reads_as_in_a_terminal_and_no_page_is_wider_than_a_phone(lab, pag
     for path in ("", "bugs/b1", "runs/r1", "runs", "devices", "coverage", "matrix"):
         page.goto(url + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+
+
+def test_a_device_fault_leads_from_its_card_to_the_line_of_the_kernel_log(lab, page):
+    lab.write("sim.py", SIMULATED), lab.write("kern.log", "")
+    script = "open('kern.log', 'a').write('NVRM: Xid (PCI:0000:02:00): 31, MMU fault\\n')"
+    lab.fuzz("--specs=sim.py", "--device=SIM:1", lab.spec(script), "--kernel-log=kern.log")
+    page.goto(lab.dashboard() + "devices")
+    page.get_by_role("link", name="b1", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Xid 31: memory page fault")
+    expect(page.locator("#facts")).to_contain_text("SIM:1")
+    expect(page.locator("#evidence")).to_contain_text("MMU fault")
+    page.locator("#evidence").get_by_role("link", name="r1").click()
+    expect(page.locator(".log .at")).to_contain_text("Xid (PCI:0000:02:00): 31")

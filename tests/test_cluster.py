@@ -13,6 +13,7 @@ import pytest
 from conftest import wait_until
 from planted import Fault, plant
 from ray_lab import ADDRESS, RayLab
+from test_dashboard import get
 
 RAY = f"--ray={ADDRESS}"
 SIMULATED = """
@@ -79,6 +80,10 @@ class TestCluster:
         runs = lab.fuzz(RAY, flag, runs=2)
         assert Path(runs[0]["path"], "stderr.log").read_text() == "it broke\n"
         assert sorted(lab.json("bugs")[0]["hosts"]) == ["alpha", "beta"]
+        prefix, lab.prefix = lab.prefix, []  # the dashboard needs only the store
+        url, lab.prefix = lab.dashboard(), prefix
+        assert b"alpha beta" in get(url, "/bugs/b1")
+        assert [len(json.loads(get(url, f"/api/bugs?host={host}"))) for host in ("alpha", "beta", "other")] == [1, 1, 0]
         assert lab.json("reproduce", "b1", RAY, "--device=beta/CPU", status=1)["host"] == "beta"
         assert lab.json("minimize", "b1", RAY)["trigger"] == {"B": "1"}
 

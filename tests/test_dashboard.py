@@ -85,6 +85,13 @@ def test_the_api_and_metrics_agree_with_the_command_line(lab):
         get(url, path, 404)
 
 
+def test_a_value_whose_runs_were_unsupported_is_told_from_one_that_was_never_tried(lab):
+    body = "knobs = [Knob('MODE', 0, [1, 2])]; timeout = 60; cmd = ['python3', '-c', 'raise NotImplementedError']"
+    lab.write("made.py", f"from hcqfuzz import *\nclass Made(KnobSpec): {body}")
+    lab.fuzz("--specs=made.py", "--plain", "--set=MODE=1", runs=2)
+    assert b"unsupported in 2 of the latest runs" in get(lab.dashboard(), "/coverage")
+
+
 def test_a_daemon_that_has_gone_quiet_is_shouted_about(lab):
     daemon = lab.start("run", lab.spec("print(1); time.sleep(600)"), "--jobs=1")
     url = lab.dashboard()

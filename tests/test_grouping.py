@@ -72,6 +72,15 @@ def test_two_failures_that_were_each_put_down_to_the_other_are_one_bug():
     assert group(one) == group(other)
 
 
+def test_programs_with_one_complaint_are_one_bug_if_one_needs_all_that_the_other_does():
+    programs = ["bad: shard pad slice", "bad: shard pad", "bad: shard sort", "worse: shard pad sum", "bad: shard"]
+    known = [
+        Explanation(Observation(run, text), {}, complaint=text.split()[0], ingredients=text.split()[1:])
+        for run, text in enumerate(programs)
+    ]
+    assert [Grouping(known)(each.of) for each in known] == ["run 1", "run 1", "run 2", "run 3", "run 4"]
+
+
 def test_the_findings_are_distinct_bugs():
     page, spec = Path(__file__).parent.parent / "docs/findings.md", Catalog().spec("TrainBertShort")
     rows = re.findall(r"(?m)^\| `?([\w-]+)`? \| (?:(`[^|]*) \| )?`(\w+=[^`]*)`[^|]*\|[^|]*\|$", page.read_text())

@@ -162,6 +162,11 @@ def test_a_divisor_that_may_round_to_zero_leaves_the_remainder_open():
     assert judged(program, [0.0, math.nan]).places.tolist() == [1]
 
 
+def test_a_result_within_its_error_of_zero_may_be_zero():
+    program = (data("x", [-1e-30, -2.0]), step("y", "celu", "$x"), step("z", "cast", "$y", dtype="bool"), check("z"))
+    assert judged(program, [False, True]) is True and isinstance(judged(program, [True, False]), Mismatch)
+
+
 def test_the_references_own_overflow_is_not_expected():
     program = (data("x", [sys.float_info.max], "float64"), step("y", "gelu", "$x"), check("y"))
     with np.errstate(all="ignore"):

@@ -11,7 +11,7 @@ from hcqfuzz.execution.outcome import Outcome
 from hcqfuzz.investigate import excerpt
 from hcqfuzz.triage.culprit import from_stack
 from hcqfuzz.triage.passages import passages
-from hcqfuzz.triage.rules import triage
+from hcqfuzz.triage.rules import Evidence, triage
 from hcqfuzz.triage.verdict import VERDICTS
 
 CASES = Path(__file__).with_name("triage_cases")
@@ -59,12 +59,12 @@ def test_a_case_gets_its_verdict_title_and_device(name):
     ],
 )
 def test_the_evidence_is_what_the_verdict_rests_on(name, file, line, absent):
-    found = passages(read(name)[1])[0]
+    found = passages(Evidence(read(name)[1]))[0]
     assert found.file == file and line in dict(found.lines)[found.at] and absent not in found.text
 
 
 def test_the_evidence_of_a_compile_error_has_the_compilers_words():
-    assert ": error: " in passages(read("clang-error-before-the-traceback")[1])[0].text
+    assert ": error: " in passages(Evidence(read("clang-error-before-the-traceback")[1]))[0].text
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_evidence_of_a_compile_error_has_the_compilers_words():
     ],
 )
 def test_a_culprit_is_named_only_where_the_stack_shows_it(name, expected):
-    found = from_stack(read(name)[1])
+    found = from_stack(Evidence(read(name)[1]))
     assert (found and (found.file, found.line, found.name, found.stage)) == expected
 
 
@@ -113,8 +113,8 @@ def test_any_jumble_of_lines_gets_a_verdict(data, status, ending):
     lines = sorted({line for name in NAMES for line in (CASES / f"{name}.txt").read_text().split("\n")})
     log = "\n".join(data.draw(st.lists(st.sampled_from(lines) | st.text(max_size=30), max_size=30)))
     found = triage(outcome := Outcome(ending=ending, status=status, stderr=log, kernel_log=log, stacks=log))
-    assert all(each.at > 0 and len(each.lines) < 100 for each in passages(outcome))
-    assert found.is_bug or not from_stack(outcome)
+    assert all(each.at > 0 and len(each.lines) < 100 for each in passages(Evidence(outcome)))
+    assert found.is_bug or not from_stack(Evidence(outcome))
     assert found.verdict in VERDICTS and found.title and "\n" not in found.title
 
 

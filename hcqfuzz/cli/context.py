@@ -1,10 +1,8 @@
 """From parsed arguments to the objects that commands work with."""
 
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..devices.backends import find_kind
 from ..devices.spec import Device, DeviceSpec
@@ -12,19 +10,7 @@ from ..errors import UserError
 from ..planning.catalog import Catalog
 from ..planning.knobs import Request
 from ..planning.plan import Plan, make_plan
-from ..store.database import FILE_NAME, Database
-from ..text import printable
-from .options import OPTIONS, whole_number
-
-
-def existing_store(args: Namespace, *, needed: bool = False) -> Database:
-    """A folder with no store is more often a slip of the finger than a new lab, so that is always said."""
-    db = Database(args.dir, create=False)
-    if not db.exists and args.dir != Path(OPTIONS["dir"].default or ""):
-        if needed:
-            raise UserError(f"{args.dir} is not a state folder: it has no {FILE_NAME}")
-        print(f"hcqfuzz: nothing has run in {printable(str(args.dir))}: it has no {FILE_NAME}", file=sys.stderr)
-    return db
+from .options import whole_number
 
 
 def open_catalog(args: Namespace) -> Catalog:
@@ -33,8 +19,8 @@ def open_catalog(args: Namespace) -> Catalog:
 
 def make_request(args: Namespace, kind: DeviceSpec, cards: int, devices: Sequence[Device] = ()) -> Request:
     """`devices` are the fleet's. Without any of this kind, the cards of this machine give the memory."""
-    own = [device.card for device in devices if device.kind is kind] or kind.cards()
-    card_memory = 0 if kind.on_host else min((card.memory for card in own), default=0)
+    own = [] if kind.on_host else [device.card for device in devices if device.kind is kind] or kind.cards()
+    card_memory = min((card.memory for card in own), default=0)
     pins, plain, memory_limit = (
         dict(getattr(args, "set", [])),
         getattr(args, "plain", False),

@@ -6,8 +6,8 @@ from argparse import Namespace
 from ..errors import UserError
 from ..outputs.reach import reach_json, reach_summary
 from ..outputs.wording import command
-from .context import existing_store
 from .output import console, print_json, table, text
+from .state import existing_store
 
 MOMENTS = 6
 

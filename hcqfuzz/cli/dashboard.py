@@ -12,8 +12,8 @@ import uvicorn
 from ..dashboard.app import make_app
 from ..devices.spec import HOST
 from ..errors import UserError
-from .context import existing_store
 from .output import console, print_json, text
+from .state import existing_store
 
 
 def main(args: Namespace) -> int:

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any
 
 from ..devices.backends import is_named
-from ..devices.leases import try_lock
+from ..devices.leases import is_locked
 from ..devices.spec import HOST, Device, label
 from ..errors import UserError
 from ..hosts.fleet import Fleet
@@ -66,18 +66,12 @@ def list_devices(args: Namespace, fleet: Fleet) -> int:
     return 0
 
 
-def is_locked(device: Device) -> bool:
-    if lock := try_lock(device):
-        lock.close()
-    return lock is None
-
-
 def describe(fleet: Fleet, devices: list[Device], state: dict[str, Any]) -> dict[str, Any]:
     """`devices` are the ways to one card, or all the cores."""
     first, ids = devices[0], list(dict.fromkeys(device.id for device in devices))
     card = first.card
     own = [hold for hold in state["holds"] if (hold["host"], hold["card"]) == (first.host, first.key)]
-    held = max(own, key=lambda hold: hold["state"] == "quarantined", default=None)
+    held = own[-1] if own else None
     holders = [run["id"] for run in state["running"] if run["host"] == first.host and set(run["devices"]) & set(ids)]
     if not holders and first.host == HOST and any(map(is_locked, devices)):
         holders = ["another hcqfuzz"]

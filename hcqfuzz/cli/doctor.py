@@ -9,7 +9,7 @@ from ..devices.backends import find_kind, select_devices
 from ..devices.spec import Check, Device
 from ..execution.toolchain import find_toolchain
 from ..hosts.fleet import Fleet
-from ..investigate.readiness import KERNEL_LOG, lock_check, quick_checks, trials
+from ..investigate.readiness import lock_check, quick_checks, trials
 from ..planning.catalog import Catalog
 from ..runner import Runner
 from ..store.daemons import registered
@@ -26,7 +26,7 @@ def main(args: Namespace) -> int:
     present = [name for name in names if find_kind(catalog.kinds, name) not in absent]
     found += examine(args, select_devices(catalog.kinds, present))
     found.sort(key=lambda each: each[0])
-    is_ready = all(check.is_met or check.what == KERNEL_LOG for _, check in found)
+    is_ready = all(check.is_met or not check.is_needed for _, check in found)
     rows = [(name, check.what, check.is_met, None if check.is_met else check.remedy) for name, check in found]
     if args.json:
         checks = [dict(zip(("device", "check", "ok", "remedy"), row, strict=True)) for row in rows]
@@ -50,8 +50,9 @@ def examine(args: Namespace, devices: list[Device]) -> list[tuple[str, Check]]:
     by_id: dict[str, list[Device]] = {}  # a kind on the host has one id, and any of its cores will do
     for device in devices:
         by_id.setdefault(device.id, []).append(device)
-    found = [*quick_checks(devices, args.kernel_log), *((name, lock_check(own[0])) for name, own in by_id.items())]
-    if not all(check.is_met for _, check in found if check.what == "a lock"):
+    locks = [(name, lock_check(own[0])) for name, own in by_id.items()]
+    found = [*quick_checks(devices, args.kernel_log), *locks]
+    if not all(check.is_met for _, check in locks):
         return found
     for kind in dict.fromkeys(device.kind for device in devices if not device.kind.on_host):
         if len(cards := [device for device in devices if device.kind is kind]) > 1:

@@ -1,6 +1,7 @@
 """Parses the command line. A command's module is imported only when it runs, to start quickly."""
 
 import argparse
+import gc
 import os
 import sqlite3
 import sys
@@ -171,6 +172,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the cores are for the runs
+    gc.set_threshold(100_000)  # imports and long lists make many objects, and none that are garbage
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -16,6 +16,7 @@ from ..text import printable
 from ..triage.verdict import BUG_VERDICTS
 
 MOST_NAMES = 8
+BUG_HEADINGS = ["bug", "verdict", "runs", "devices", "title", "trigger"]
 STYLES = {"pass": "green", "timeout": "yellow", "setup-error": "magenta", "unsupported": "dim", "interrupted": "dim"}
 
 
@@ -64,17 +65,24 @@ def some_of(names: Collection[str]) -> str:
     return " ".join(list(names)[:MOST_NAMES]) + f" +{len(names) - MOST_NAMES}" * (len(names) > MOST_NAMES)
 
 
-def bug_table(bugs: Sequence[Bug]) -> Table:
-    def row(bug: Bug) -> list[object]:
-        name = bug.id if bug.state == "open" else f"{bug.id} {bug.state}"
-        devices = some_of(bug.devices) + (f" on {some_of(bug.hosts)}" if bug.hosts.keys() != {HOST} else "")
-        devices += f" ({show_blame(bug)})" if bug.blame else ""
-        trigger = show_trigger(bug) + " (experimental)" * bool(bug.experimental) + " (old library)" * bug.of_machine
-        return [name, verdict_text(bug.verdict), bug.count, devices, bug.title, trigger]
+def bug_row(bug: Bug) -> list[str]:
+    name, hosts = bug.id if bug.state == "open" else f"{bug.id} {bug.state}", bug.hosts
+    devices = some_of(bug.devices) + (f" on {some_of(hosts)}" if hosts.keys() != {HOST} else "")
+    devices += f" ({show_blame(bug)})" if bug.blame else ""
+    trigger = show_trigger(bug) + " (experimental)" * bool(bug.experimental) + " (old library)" * bug.of_machine
+    return [name, bug.verdict, str(bug.count), devices, bug.title, trigger]
 
-    return table(
-        ["bug", "verdict", "runs", "devices", "title", "trigger"], map(row, bugs), ["devices", "title", "trigger"]
-    )
+
+def bug_table(bugs: Sequence[Bug]) -> Table:
+    rows = ([name, verdict_text(verdict), *rest] for name, verdict, *rest in map(bug_row, bugs))
+    return table(BUG_HEADINGS, rows, ["devices", "title", "trigger"])
+
+
+def bug_lines(bugs: Sequence[Bug]) -> str:
+    """The table without colours or wrapping, which take a millisecond for each row."""
+    rows = [BUG_HEADINGS, *(list(map(printable, bug_row(bug))) for bug in bugs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def not_tried_table(groups: Sequence[Mapping[str, Any]]) -> Table:

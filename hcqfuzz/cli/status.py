@@ -16,8 +16,8 @@ from ..store.database import Database
 from ..store.summary import status
 from ..text import count
 from ..units import show_duration
-from .context import existing_store
 from .output import bug_table, console, not_tried_table, print_json, table, text
+from .state import existing_store
 
 WATCH_SECONDS = 2
 MOST_BUGS = 8

@@ -9,8 +9,8 @@ from ..investigate.retriage import retriage
 from ..masking import Masker
 from ..text import count
 from ..triage.rules import triage
-from .context import existing_store
 from .output import console, print_facts, print_json, verdict_text
+from .state import existing_store
 
 
 def main(args: Namespace) -> int:

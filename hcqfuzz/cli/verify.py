@@ -8,9 +8,10 @@ from ..investigate.verify import verify
 from ..outputs.records import bug_json
 from ..store.bugs import LIVE_STATES, example_run, get_bug, list_bugs
 from ..store.targets import find_bug
-from .context import existing_store, open_catalog
+from .context import open_catalog
 from .output import print_json, text
 from .session import session, toolchain_at_home
+from .state import existing_store
 from .view import View
 
 

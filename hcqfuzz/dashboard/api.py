@@ -4,7 +4,6 @@ import io
 import json
 import tempfile
 import zipfile
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from starlette.responses import Response
 from ..outputs.reach import reach_json
 from ..outputs.records import bug_details, bugs_json, run_details, run_json
 from ..outputs.report import write_report
-from ..store.bugs import example_run, list_bugs
+from ..store.bugs import bugs_by_state, example_run, list_bugs
 from ..store.coverage import changed_values
 from ..store.database import Database
 from ..store.matrix import latest_cells
@@ -80,8 +79,7 @@ class Metrics:
         db, state, counter, gauge = self.db, status(self.db), CounterMetricFamily, GaugeMetricFamily
         for name, column, about in COUNTERS:
             yield family(counter, name, about, ["host", "spec", "verdict"], counters(db, column))
-        bugs = Counter((bug.state, bug.verdict) for bug in list_bugs(db))
-        yield family(gauge, "bugs", "Distinct bugs", ["state", "verdict"], [(*key, n) for key, n in bugs.items()])
+        yield family(gauge, "bugs", "Distinct bugs", ["state", "verdict"], bugs_by_state(db))
         fuzzing = sum(d["command"] == "run" and d["alive"] and not d["quiet"] for d in state["daemons"])
         for name, about, value in (
             ("daemons", "Daemons that are fuzzing and were heard within a minute", fuzzing),

@@ -10,8 +10,8 @@ from ..outputs import matrix_table
 from ..outputs.evidence import culprit_of, evidence_of, script_of
 from ..outputs.reach import reach_json, reach_summary
 from ..outputs.records import bug_details
-from ..store.bugs import LIVE_STATES, example_run, list_bugs, related
-from ..store.coverage import changed_values, tried_pairs
+from ..store.bugs import LIVE_STATES, devices_with_bugs, example_run, list_bugs, related
+from ..store.coverage import changed_values, tried_pairs, unsupported_values
 from ..store.database import Database
 from ..store.listing import over_represented, recent_sightings, runs_over_time, sightings_by_card
 from ..store.matrix import latest_cells
@@ -37,7 +37,7 @@ def overview(db: Database, params: Params, state: Values) -> Values:
     bugs, timeline = list_bugs(db), runs_over_time(db, BARS)
     values: Values = {"page": page_of(params, 20, chosen_bugs(params, db, bugs)), "bugs": bugs}
     values["live_bugs"] = [bug for bug in bugs if bug.state in LIVE_STATES]
-    values["bug_devices"] = sorted({device for bug in bugs for device in bug.devices})
+    values["bug_devices"] = devices_with_bugs(db)
     if timeline:
         moments, others, failures = zip(*timeline, strict=True)
         values["runs_chart"] = charts.bars("Runs and failures over time", moments, [others, failures])
@@ -120,6 +120,7 @@ def coverage(db: Database, params: Params, state: Values) -> Values:
     }
     reach = reach_json(db)
     values: Values = {"page": page_of(params, 40, rows), "base": base, "grid": grid, "files": reach["files"]}
+    values["unsupported"] = {} if base else unsupported_values(db)
     if reach["curve"]:
         values["reach"] = reach_summary(reach)
         values["reach_chart"] = charts.lines("Branches and rules over time", {"line": reach["curve"]}, over_time=True)

@@ -22,6 +22,12 @@ BUG_ORDERS: dict[str, Callable[[Bug], Any]] = {
     "id": lambda bug: bug.number,
     "verdict": lambda bug: BUG_VERDICTS.index(bug.verdict),
 }
+BUG_FILTERS: dict[str, Callable[[Bug], Collection[str]]] = {
+    "verdict": lambda bug: [bug.verdict],
+    "state": lambda bug: [bug.state, *["new"] * bug.is_new, *["unresolved"] * (bug.state in LIVE_STATES)],
+    "device": lambda bug: bug.devices,
+    "host": lambda bug: bug.hosts,
+}
 
 
 @dataclass(frozen=True)
@@ -57,14 +63,15 @@ def page_of[T](params: Params, usual_size: int, items: Sequence[T]) -> Page[T]:
 
 
 def chosen_bugs(params: Params, db: Database, bugs: Sequence[Bug]) -> list[Bug]:
-    former = former_names(db) if params.get("q") else {}
+    wanted = params.get("q", "").lower().split()
+    former = former_names(db) if wanted else {}
+    filters = [(params[name], values_of) for name, values_of in BUG_FILTERS.items() if params.get(name)]
 
     def fits(bug: Bug) -> bool:
-        has = {"verdict": [bug.verdict], "device": bug.devices, "host": bug.hosts}
-        has["state"] = [bug.state, *["new"] * bug.is_new, *["unresolved"] * (bug.state in LIVE_STATES)]
-        words = f"{bug.id} {bug.verdict} {bug.title} {show_trigger(bug)} {former.get(bug.number, '')}".lower()
-        filtered = all(params[name] in values for name, values in has.items() if params.get(name))
-        return filtered and all(word in words for word in params.get("q", "").lower().split())
+        if not all(value in values_of(bug) for value, values_of in filters):
+            return False
+        words = f"{bug.id} {bug.verdict} {bug.title} {show_trigger(bug)} {former.get(bug.number, '')}" if wanted else ""
+        return all(word in words.lower() for word in wanted)
 
     return sorted(filter(fits, newest_first(bugs)), key=BUG_ORDERS[one_of(params, "sort", BUG_ORDERS)])
 

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from .spec import Card, DeviceSpec
+from .spec import OLDEST_LLVM, Card, DeviceSpec
 from .sysfs import read_text
 
-OLDEST_LLVM = 18  # earlier ones lack AMD instructions that tinygrad writes
 LLVM_ADVICE = f"libLLVM {OLDEST_LLVM} or later, such as Debian's libllvm19"
 
 

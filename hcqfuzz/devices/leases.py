@@ -51,6 +51,12 @@ def try_lock(device: Device) -> BinaryIO | None:
     return lock
 
 
+def is_locked(device: Device) -> bool:
+    if lock := try_lock(device):
+        lock.close()
+    return lock is None
+
+
 def foreign_users(device: Device) -> list[int]:
     """With the lock in our hands, whoever is on the card is not a run of ours."""
     if not device.kind.users(device.card) or not (lock := try_lock(device)):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HOST = platform.node()
+OLDEST_LLVM = 18  # earlier ones lack AMD instructions that tinygrad writes
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Check(NamedTuple):
     what: str
     is_met: bool
     remedy: str
+    is_needed: bool = True  # or fuzzing only goes better with it
 
 
 def may_open(*patterns: str) -> bool:

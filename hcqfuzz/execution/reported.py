@@ -5,9 +5,17 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
-from msgspec import convert
+from msgspec import ValidationError, convert
 
 from ..planning.case import ByShape, Replay
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """An error that says where a fault was noticed, and what the smallest program that draws it is made of."""
+
+    complaint: str
+    ingredients: list[str]
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,13 @@ class Claim:
     def of(event: dict[str, Any]) -> Claim:
         signature, detail, kind = (str(event.get(name) or "") for name in ("signature", "detail", "kind"))
         return Claim(str(event["verdict"]), str(event["title"]), signature, detail, kind, event)
+
+    @property
+    def complaint(self) -> Complaint | None:
+        try:
+            return convert(self.event, Complaint)
+        except ValidationError:
+            return None
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,8 @@ class ManyCases:
             found = Explanation(
                 run.observation, {}, {}, needs_program=True, example=run.number, culprit=place_at_fault(db, run)
             )
-            explain(db, found)
+            complaint = run.facts.failure and run.facts.failure.complaint
+            explain(db, replace(found, **vars(complaint)) if complaint else found)
 
 
 def place_at_fault(db: Database, run: Run) -> str:

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
-from ..devices.leases import Unavailable, try_lock
+from ..devices.leases import Unavailable, is_locked
 from ..devices.spec import Check, Device, only_compiles
+from ..execution.kernel_log import KernelLog
 from ..hosts.fleet import Need
 from ..planning.knobs import Request
 from ..planning.plan import make_plan
@@ -14,7 +16,6 @@ from ..runner import Runner, safely_triaged
 from .canary import try_canary
 from .health import KnownAnswer
 
-KERNEL_LOG = "the kernel log"
 # By the title of a failed test. The first that fits counts.
 REMEDIES = {
     r"P2P|peer|error 217": "turn peer access on, or fuzz with --set GPUS=1",
@@ -33,21 +34,13 @@ def quick_checks(devices: Sequence[Device], kernel_log: Path) -> Iterator[tuple[
         yield from ((kind.name(), check) for check in kind.checks())
     if not all(device.kind.on_host for device in devices):
         remedy = "without it a card's faults have no cause; set kernel.dmesg_restrict=0, or name a copy in --kernel-log"
-        yield "this machine", Check(KERNEL_LOG, can_read(kernel_log), remedy)
-
-
-def can_read(file: Path) -> bool:
-    try:  # for /dev/kmsg, the mode does not tell
-        os.close(os.open(file, os.O_RDONLY | os.O_NONBLOCK))
-    except OSError:
-        return False
-    return True
+        with closing(KernelLog(kernel_log, Path(os.devnull))) as log:
+            yield "this machine", Check("the kernel log", log.state == "read", remedy, is_needed=False)
 
 
 def lock_check(device: Device) -> Check:
     try:
-        if lock := try_lock(device):
-            lock.close()
+        is_locked(device)
     except OSError as error:
         return Check("a lock", False, f"make {error.filename} readable, or set HCQFUZZ_LOCK_DIR for all users")
     return Check("a lock", True, "")

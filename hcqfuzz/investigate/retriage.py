@@ -8,6 +8,7 @@ from ..runner import safely_triaged
 from ..store.database import Database
 from ..store.filing import file_run, rename_symptom
 from ..store.runs import Run, runs_with_logs
+from ..triage.passages import PASSAGES_FILE
 from ..triage.verdict import Kind, Verdict
 
 
@@ -17,6 +18,7 @@ def retriage(db: Database) -> tuple[int, int]:
     for run in runs_with_logs(db):
         if run.folder and (run.folder / "outcome.json").is_file() and run.kind != Kind.CASES:
             became[run.signature].append((run, safely_triaged(Outcome.load(run.folder))))
+            (run.folder / PASSAGES_FILE).unlink(missing_ok=True)
     moves: dict[int, Verdict] = {}
     with db.transaction():
         for signature, pairs in became.items():

@@ -1,15 +1,19 @@
 """What a stored run shows of its failure. The report, `show` and the dashboard all ask here."""
 
+import json
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+
+from msgspec import ValidationError, convert
 
 from ..execution.logs import read_log
 from ..execution.outcome import Outcome
 from ..execution.reported import Culprit
 from ..store.runs import Run
 from ..triage.culprit import traced_culprit
-from ..triage.passages import Passage, passages
+from ..triage.passages import PASSAGES_FILE, Passage, passages
+from ..triage.rules import Evidence
 from ..triage.verdict import Kind
 
 
@@ -26,14 +30,18 @@ def outcome_in(folder: Path) -> Outcome:
 
 @lru_cache(maxsize=32)  # a page asks every few seconds, and a log may have megabytes
 def read_ended_run(folder: Path, started: float, known: Culprit | None) -> tuple[list[Passage], Culprit | None]:
-    outcome = outcome_in(folder)
-    return passages(outcome), traced_culprit(outcome, known)
+    with suppress(ValueError, ValidationError):
+        return convert(json.loads(read_log(folder / PASSAGES_FILE)), list[Passage]), known
+    evidence = Evidence(outcome_in(folder))
+    return passages(evidence), traced_culprit(evidence, known)
 
 
 def evidence_of(run: Run) -> list[Passage]:
     if not (folder := own_folder(run)):
         return []
-    return read_ended_run(folder, run.started, run.facts.culprit)[0] if run.verdict else passages(outcome_in(folder))
+    if not run.verdict:
+        return passages(Evidence(outcome_in(folder)))
+    return read_ended_run(folder, run.started, run.facts.culprit)[0]
 
 
 def culprit_of(run: Run) -> Culprit | None:

@@ -11,6 +11,8 @@ from ..store.revisions import revisions
 from ..store.runs import Run, runs_of, toolchain_of
 from .evidence import culprit_of
 
+NOT_SHOWN = ("number", "key", "blamed_cards", "db", "sightings")  # of a bug's fields
+
 
 def run_json(run: Run) -> dict[str, Any]:
     return {
@@ -42,17 +44,17 @@ def run_json(run: Run) -> dict[str, Any]:
 
 
 def bugs_json(db: Database, bugs: Sequence[Bug]) -> list[dict[str, Any]]:
-    known = revisions(db, bugs[0].number if len(bugs) == 1 else None)
+    known = revisions(db, [bug.number for bug in bugs])
     return [
         {
             "id": bug.id,
-            **{name: value for name, value in vars(bug).items() if name not in ("number", "key", "blamed_cards")},
+            **{name: value for name, value in vars(bug).items() if name not in NOT_SHOWN},
             "suspect": bug.blamed_cards,
             "devices": list(bug.devices),
             "hosts": list(bug.hosts),
             "new": bug.is_new,
             "example": bug.example and f"r{bug.example}",
-            "revisions": list(map(asdict, known.get(bug.number, []))),
+            "revisions": list(map(vars, known.get(bug.number, []))),
         }
         for bug in bugs
     ]

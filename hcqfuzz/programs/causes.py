@@ -6,6 +6,8 @@ something to flow through, and that is left out of the name.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +31,14 @@ FAMILIES = {
     "float64": ("float64",),
     "integers": dtypes.INTS,
 }
+
+
+class Cause(NamedTuple):
+    kinds: Sequence[str]  # of operation
+    notes: Sequence[str] = ()  # on its types and values
+
+    def __str__(self) -> str:
+        return ", ".join(self.kinds) + (f", with {' and '.join(self.notes)}" if self.notes else "")
 
 
 def kind_of(op: Op, families: set[str], writes: bool) -> str:
@@ -105,7 +115,7 @@ def mechanisms_of(program: Program) -> list[str]:
     return sorted({BLOCKS.get(each.op, each.op) for each in walk(program)} & {*BLOCKS.values(), "Variable"})
 
 
-def cause_of(program: Program, reference: NumpyRun, mismatch: Mismatch | None) -> str:
+def cause_of(program: Program, reference: NumpyRun, mismatch: Mismatch | None) -> Cause:
     statements = [each for each in walk(program) if each.op != "repeat block"]
     values = [value for value in reference.first_values.values() if not value.is_symbol]
     types = {dtypes.strong(value.dtype) for value in set(values) - indices_of(values)}
@@ -117,16 +127,17 @@ def cause_of(program: Program, reference: NumpyRun, mismatch: Mismatch | None) -
     if not writes and all(value.dtype in dtypes.FP8 for value in bitcasts):
         kinds -= {"bitcast"}  # that is only how such an input is made
     if mismatch and is_unrounded(reference, mismatch):
-        return "a number that is never rounded to its type"
+        return Cause(["a number that is never rounded to its type"])
     if mismatch and (wrapping := [value.dtype for value in values if value.wraps]) and len(kinds) > 1:
-        return f"{'narrow' if dtypes.bits(wrapping[0]) < 32 else 'wide'} integers that wrap around"
+        return Cause([f"{'narrow' if dtypes.bits(wrapping[0]) < 32 else 'wide'} integers that wrap around"])
     if mismatch and any(map(is_wrapping_cast, values)) and len(kinds) > 1:
-        return "a cast that wraps around"
+        return Cause(["a cast that wraps around"])
     if sum(each.op == "backward" for each in statements) > 1:
-        return "a second backward pass"
+        return Cause(["a second backward pass"])
     if is_lost_write(reference, mismatch) and not kinds & (MECHANISMS - {"assign", "setitem"}):
         writer = "setitem" if "setitem" in kinds else "assign"
-        return "a write that is lost, through a " + (f"bitcast, by {writer}" if "bitcast" in kinds else "view")
+        way = f"a bitcast, by {writer}" if "bitcast" in kinds else "a view"
+        return Cause([f"a write that is lost, through {way}"])
     if kinds & MECHANISMS:
         families = (
             set() if "bitcast" in kinds or ("shard" in kinds and not mismatch) else families - {"integers", "float64"}
@@ -138,4 +149,4 @@ def cause_of(program: Program, reference: NumpyRun, mismatch: Mismatch | None) -
         notes.append("no finite result")
     notes += ["an empty tensor"] * any(value.size == 0 for value in values)
     kinds = blamed(kinds, needs_carrier=not mismatch or "fp8" in families)
-    return ", ".join(sorted(kinds) or ["Tensor"]) + (f", with {' and '.join(notes)}" if notes else "")
+    return Cause(sorted(kinds) or ["Tensor"], notes)

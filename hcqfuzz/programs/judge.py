@@ -53,6 +53,8 @@ class Result:
     in_building: bool = False  # it failed before anything was realized
     is_traced: bool = False  # its traceback names its cause
     kept: str = ""  # what shrinking keeps, where the signature may change on the way
+    complaint: str = ""  # tinygrad's, where that says only where the fault was noticed
+    ingredients: Sequence[str] = ()  # of the program, that the complaint needs
     reached: Sequence[str] = ()  # points of tinygrad
 
     @property
@@ -178,6 +180,7 @@ def verdict_of(ending: Ending, program: Program, reference: NumpyRun, depth: Dep
             return with_mechanisms(result, ending, mechanisms_of(program))
         cause = cause_of(program, reference, None)
         result.title = f"{result.title}, from {cause}"
+        result.complaint, result.ingredients = result.signature, [*cause.kinds, *cause.notes]
         result.kept = "refused source" if ending.error in REFUSED_SOURCE else "a bad graph"
     elif only_compiles():
         return Result("pass")

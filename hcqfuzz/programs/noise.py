@@ -79,6 +79,7 @@ class Noise:
     def __init__(self, seed: int, precision: Precision = USUAL) -> None:
         self.precision = precision
         self.random, self.sign = np.random.default_rng(seed // 2), (-1) ** seed
+        self.cancels = seed % 8 == 7
 
     def coin(self) -> bool:
         return bool((self.random.random() < 0.5) == (self.sign > 0))
@@ -90,7 +91,9 @@ class Noise:
 
     def shaken(self, array: Array, epsilon: float, floor: Array | float = 0.0) -> Array:
         error = ULPS * epsilon * np.maximum(finite_size(array), floor)
-        return np.asarray(array + self.unit(array.shape) * error)
+        shaken = np.asarray(array + self.unit(array.shape) * error)
+        # An error that is as large as the value may leave exactly zero, which no random one would.
+        return np.where(np.abs(array) <= error, 0.0, shaken) if self.cancels else shaken
 
     def flushed(self, array: Array, dtype: str) -> Array:
         return without_subnormals(array, dtype) if self.coin() else array

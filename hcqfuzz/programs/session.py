@@ -173,6 +173,8 @@ class Session:
             emit("result", verdict=result.verdict, title=result.title, log=result.log)
             return
         fields = {key: getattr(result, key) for key in ("verdict", "title", "signature", "detail", "log")}
+        if result.complaint:
+            fields |= {"complaint": result.complaint, "ingredients": result.ingredients}
         if result.signature not in self.known:
             fields["script"] = script(program, result, settings())
             if inquires:

@@ -4,19 +4,19 @@ import json
 import re
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from ..devices.cores import OLDEST_LLVM
+from ..devices.spec import OLDEST_LLVM
 from ..errors import UserError
 from ..grouping import unexplained
 from ..triage.verdict import BUG_VERDICTS
 from .database import Database
 from .runs import FUZZING, Run, get_run, runs_of, select_runs
 
-COPIED = ("signature", "verdict", "title", "state", "reason", "blame", "hits", "tries", "example", "key")
+LISTED = "merged_into IS NULL AND EXISTS (SELECT 1 FROM runs WHERE bug = bugs.id)"
 NEW_SECONDS = 24 * 3600
 LIVE_STATES = ("open", "regressed")
 
@@ -41,10 +41,22 @@ class Bug:
     example: int | None
     bisected: dict[str, Any] | None
     count: int
-    devices: dict[str, int]
-    hosts: dict[str, int]
     first_seen: float
     last_seen: float
+    db: Database = field(compare=False, repr=False)
+
+    @cached_property
+    def sightings(self) -> list[sqlite3.Row]:
+        """Read only when they are needed, since a page shows few of all the bugs that it ranks."""
+        return self.db.execute("SELECT host, devices, fuzzing FROM sightings WHERE bug = ? AND runs", self.number)
+
+    @property
+    def devices(self) -> dict[str, int]:
+        return totals((device, runs) for _, held, runs in self.sightings for device in held.split())
+
+    @property
+    def hosts(self) -> dict[str, int]:
+        return totals((host, runs) for host, _, runs in self.sightings)
 
     @property
     def id(self) -> str:
@@ -59,49 +71,56 @@ class Bug:
         return self.state == "regressed" or (self.state == "open" and time.time() - self.first_seen < NEW_SECONDS)
 
 
+def totals(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for name, count in counts:
+        found[name] = found.get(name, 0) + count
+    return found
+
+
 def list_bugs(db: Database, condition: str = "1", *values: object) -> list[Bug]:
+    # Replays of a bug are not new sightings, so they are not counted.
     query = f"""
-        SELECT *,
+        SELECT id AS number, key, signature, verdict, title, state, reason, blame, suspect AS blamed_cards,
+            hits, tries, example, minimised, cause AS "trigger", bisected,
             (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id LIMIT 1) AS first_seen,
             (SELECT started FROM runs WHERE bug = bugs.id ORDER BY id DESC LIMIT 1) AS last_seen,
-            (SELECT json_extract(plan, '$.experimental') FROM runs WHERE id = example) AS experimental,
-            (SELECT json_group_array(json_array(host, devices, fuzzing)) FROM sightings WHERE bug = bugs.id AND runs)
-                AS sightings
-        FROM bugs WHERE merged_into IS NULL AND first_seen IS NOT NULL AND {condition}
+            (SELECT json_extract(plan, '$.experimental') FROM runs WHERE id = example AND cause != '{{}}')
+                AS unfinished,
+            (SELECT max(1, coalesce(sum(fuzzing), 0)) FROM sightings WHERE bug = bugs.id) AS count
+        FROM bugs WHERE {LISTED} AND {condition}
     """
     bugs = []
     for row in db.execute(query, *values):
-        sightings, devices, hosts = json.loads(row["sightings"]), Counter[str](), Counter[str]()
-        trigger = json.loads(row["cause"] or "null")
-        for host, held, count in sightings:
-            hosts[host] += count
-            for device in held.split():
-                devices[device] += count
-        bugs.append(
-            Bug(
-                number=row["id"],
-                count=max(1, hosts.total()),  # replays of it are not new sightings
-                devices=dict(devices),
-                hosts=dict(hosts),
-                blamed_cards=row["suspect"],
-                minimised=bool(row["minimised"]),
-                trigger=trigger,
-                experimental=[name for name in json.loads(row["experimental"] or "[]") if name in (trigger or ())],
-                of_machine=is_of_machine(db, row, trigger or {}),
-                bisected=json.loads(row["bisected"] or "null"),
-                **{name: row[name] for name in (*COPIED, "first_seen", "last_seen")},
-            )
-        )
+        own = dict(zip(row.keys(), row, strict=True))
+        trigger, unfinished = json.loads(own["trigger"] or "null"), own.pop("unfinished")
+        own |= {
+            "trigger": trigger,
+            "minimised": bool(own["minimised"]),
+            "bisected": own["bisected"] and json.loads(own["bisected"]),
+        }
+        experimental = [name for name in json.loads(unfinished) if name in trigger] if unfinished else []
+        bugs.append(Bug(**own, experimental=experimental, of_machine=is_of_machine(db, own, trigger or {}), db=db))
     return sorted(bugs, key=rank)
 
 
-def is_of_machine(db: Database, bug: sqlite3.Row, trigger: dict[str, str]) -> bool:
-    """Code that needs a routine which the system's libraries lack, or that an old libLLVM refuses."""
+def bugs_by_state(db: Database) -> list[tuple[str, str, int]]:
+    """How many have each state and verdict."""
+    return list(map(tuple, db.execute(f"SELECT state, verdict, count(*) FROM bugs WHERE {LISTED} GROUP BY 1, 2")))
+
+
+def devices_with_bugs(db: Database) -> list[str]:
+    rows = db.execute("SELECT DISTINCT devices FROM sightings WHERE runs")
+    return sorted({device for (held,) in rows for device in held.split()})
+
+
+def is_of_machine(db: Database, bug: dict[str, Any], trigger: dict[str, str]) -> bool:
+    """Code that needs a compiler's routine which the system's libgcc lacks, or that an old libLLVM refuses."""
     if bug["verdict"] != "compile-error":
         return False
     used = get_run(db, bug["example"]).facts.libraries if bug["example"] and "LLVM" in trigger.get("DEV", "") else []
     versions = re.findall(r"libLLVM\D*(\d\d)", " ".join(used))
-    return "undefined symbol" in bug["title"] or any(int(version) < OLDEST_LLVM for version in versions)
+    return "undefined symbol __" in bug["title"] or any(int(version) < OLDEST_LLVM for version in versions)
 
 
 def rank(bug: Bug) -> tuple[int, ...]:
@@ -146,12 +165,9 @@ def example_run(db: Database, bug: Bug) -> Run:
 def related(db: Database, bug: Bug) -> list[Bug]:
     """Other symptoms of the same settings, of some of them, or of those and more."""
     trigger = (bug.trigger or {}).items()
-    return [
-        other
-        for other in list_bugs(db, "cause IS NOT NULL")
-        if trigger and other.trigger and other.number != bug.number
-        if other.trigger.items() <= trigger or trigger <= other.trigger.items()
-    ]
+    others = db.execute("SELECT id, cause FROM bugs WHERE cause != '{}' AND id != ?", bug.number) if trigger else []
+    numbers = [number for number, cause in others if (own := json.loads(cause).items()) <= trigger or trigger <= own]
+    return list_bugs(db, "id IN (SELECT value FROM json_each(?))", json.dumps(numbers))
 
 
 def unminimised_like(db: Database, symptoms: Sequence[str]) -> list[Bug]:

@@ -97,6 +97,16 @@ def changed_values(db: Database) -> dict[int, dict[str, Any]]:
     return {row["id"]: {name: row[name] for name in ("name", "value", "runs", "failures")} for row in rows}
 
 
+def unsupported_values(db: Database) -> dict[str, int]:
+    """For each `NAME=VALUE`, how many of the last 2,000 runs had it and ended as unsupported."""
+    query = """
+        SELECT key || '=' || value, count(*) FROM runs, json_each(plan, '$.changed')
+        WHERE runs.id > (SELECT max(id) FROM runs) - 2000 AND verdict = 'unsupported'
+        GROUP BY 1
+    """
+    return dict(map(tuple, db.execute(query)))
+
+
 def tried_pairs(db: Database) -> list[tuple[int, int, int, int]]:
     """The ids of two values, and how many runs and failures had both."""
     return list(map(tuple, db.execute("SELECT one, other, runs, failures FROM pairs")))

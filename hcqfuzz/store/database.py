@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
+from urllib.parse import quote
 
 from ..errors import UserError
 from .migration import migrate
@@ -57,7 +56,7 @@ class Database:
             raise UserError(f"cannot use the state folder {folder}: {getattr(error, 'strerror', error)}") from error
 
     def open(self) -> None:
-        place = self.file.as_uri() if self.exists else ":memory:"
+        place = f"file:{quote(os.fsencode(self.file))}" if self.exists else ":memory:"
         if not self.writable:
             # Without a writer there is no log of writes, and a reader who may not make one has to do without.
             place += "?mode=ro" if Path(f"{self.file}-wal").exists() else "?immutable=1"
@@ -67,7 +66,8 @@ class Database:
             raise UserError(f"{self.file} has format {version} and this hcqfuzz reads {FORMAT_VERSION}; {advice}")
         self.execute("PRAGMA synchronous = FULL")  # fuzzed machines go down without warning
         if version != FORMAT_VERSION and self.exists and self.writable:
-            with FileLock(self.folder / "create.lock"):  # two daemons may start at once
+            with (self.folder / "create.lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # two daemons may start at once
                 self.refuse_old_daemons()
                 self.bring_up_to_date()
         elif version != FORMAT_VERSION:

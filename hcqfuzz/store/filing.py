@@ -159,9 +159,9 @@ def known_triggers(db: Database) -> list[Explanation]:
 
 def other_forms(db: Database, bug: Bug) -> list[tuple[Run, dict[str, str]]]:
     """The failures that experiments have put down to it, each with the fewest settings that it is known to need."""
-    group = grouping(db)
+    query = "SELECT explanations.facts FROM explanations CROSS JOIN runs ON id = run WHERE bug = ?"
     return [
         (run := get_run(db, each.example), each.trigger if each.found_as is not None else run.plan.case.changed)
-        for each in group.by_run.values()
-        if each.trigger is not None and each.example and each.example != bug.example and group.key(each) == bug.key
+        for each in (as_explanation(facts) for (facts,) in db.execute(query, bug.number))
+        if each.trigger is not None and each.example and each.example != bug.example
     ]

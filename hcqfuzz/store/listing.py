@@ -25,9 +25,10 @@ LEAST_LIFT = 1.5
 
 
 def page_of_runs(db: Database, filters: Mapping[str, object], order: str, skip: int, size: int) -> list[Run]:
-    # One bug's runs have an index of their own, which SQLite finds when it needs nothing else.
-    index = "" if filters.keys() == {"bug"} and "seconds" not in RUN_ORDERS[order] else "INDEXED BY runs_listed"
-    conditions = " AND ".join(["id > 0", *(RUN_FILTERS[name] for name in filters)])
+    # One bug's runs, and all runs by their time, have an index of their own, which SQLite finds if it needs no more.
+    has_own = not filters if "seconds" in RUN_ORDERS[order] else filters.keys() == {"bug"}
+    index = "" if has_own else "INDEXED BY runs_listed"
+    conditions = " AND ".join(["1" if has_own else "id > 0", *(RUN_FILTERS[name] for name in filters)])
     ids = f"SELECT id FROM runs {index} WHERE {conditions} ORDER BY {RUN_ORDERS[order]} LIMIT ? OFFSET ?"
     return select_runs(db, f"id IN ({ids}) ORDER BY {RUN_ORDERS[order]}", *filters.values(), size, skip)
 

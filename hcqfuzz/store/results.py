@@ -8,8 +8,10 @@ from typing import Any
 from ..execution.launch import REPLAY_FILE
 from ..execution.outcome import Outcome
 from ..triage.culprit import traced_culprit
+from ..triage.passages import PASSAGES_FILE, passages
+from ..triage.rules import Evidence
 from ..triage.verdict import BUG_VERDICTS, Kind, Verdict
-from .coverage import add_coverage
+from .coverage import add_coverage, offer_values
 from .database import Database
 from .filing import file_run
 from .kernels import add_kernels
@@ -30,7 +32,6 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, **mo
             outcome.save(folder)
             if reported.replay and not (folder / REPLAY_FILE).exists():
                 (folder / REPLAY_FILE).write_text(json.dumps(asdict(reported.replay)))
-            size = sum(file.stat().st_blocks * 512 for file in folder.iterdir())
     own: dict[str, Any] = {
         "peak_memory": outcome.peak_memory,
         "readings": outcome.readings,
@@ -39,7 +40,11 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, **mo
     own |= {"cases": int(found.verdict in CHECKED), "by_shape": reported.by_shape if found.is_bug else {}}
     if found.is_bug:  # now, because the logs may be thinned away
         with suppress(Exception):  # nothing that a run prints may stop the campaign
-            own["culprit"] = traced_culprit(outcome, reported.culprit)
+            own["culprit"] = traced_culprit(evidence := Evidence(outcome), reported.culprit)
+            with (folder / PASSAGES_FILE).open("x") as file:
+                json.dump(passages(evidence), file)
+    with suppress(OSError):
+        size = sum(file.stat().st_blocks * 512 for file in folder.iterdir()) if keep else 0
     facts = Facts(**vars(reported) | own | more)
     with db.transaction():
         facts.new_kernels = add_kernels(db, outcome.variants | (outcome.built if found.verdict == "pass" else set()))
@@ -51,6 +56,8 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, **mo
             db.execute("UPDATE runs SET facts = json_set(facts, '$.regressed', json('true')) WHERE id = ?", number)
         if run.purpose == "fuzz" and found.verdict in CHECKED:
             add_coverage(db, run.plan.case.changed, found.is_bug and found.kind != Kind.CASES)
+        elif run.purpose == "fuzz" and found.verdict == "unsupported":
+            offer_values(db, {name: [value] for name, value in run.plan.case.changed.items()})
         if found.verdict == "pass" and run.plan.rerun.repeats and not run.plan.rerun.altered:
             add_pass(db, run.plan.rerun.repeats, number)
         for result, count in reported.cache.items():

@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from ..execution.toolchain import Toolchain
 from .database import Database
@@ -21,19 +23,24 @@ class Revision:
     passed: int
 
 
-def revisions(db: Database, bug: int | None = None) -> dict[int, list[Revision]]:
-    """For each bug, or for one, in the order in which the store met them."""
+def revisions(db: Database, bugs: Sequence[int]) -> dict[int, list[Revision]]:
+    """For each of these bugs, in the order in which the store met them."""
     query = """
-        SELECT bug, toolchains.facts, seen, passed FROM (
+        SELECT * FROM (
             SELECT bug, toolchain, runs AS seen, 0 AS passed FROM seen WHERE runs
-            UNION ALL SELECT bug, passed.toolchain, 0, passed.runs FROM passed JOIN runs ON runs.id = passed.run
-        ) JOIN toolchains ON toolchains.id = toolchain WHERE bug = coalesce(?, bug) ORDER BY toolchain
+            UNION ALL SELECT bug, passed.toolchain, 0, passed.runs FROM passed CROSS JOIN runs ON runs.id = passed.run
+        ) WHERE bug IN (SELECT value FROM json_each(?)) ORDER BY toolchain
     """
+
+    @cache
+    def toolchain_with(number: int) -> Toolchain:
+        return Toolchain(**json.loads(db.value("SELECT facts FROM toolchains WHERE id = ?", number)))
+
     toolchains: dict[tuple[int, str, str | None], Toolchain] = {}
     seen, passed = Counter[object](), Counter[object]()
-    for number, facts, failures, passes in db.execute(query, bug):
-        toolchain = Toolchain(**json.loads(facts))
-        toolchains.setdefault(key := (number, toolchain.source_hash, toolchain.commit), toolchain)
+    for bug, number, failures, passes in db.execute(query, json.dumps(bugs)):
+        toolchain = toolchain_with(number)
+        toolchains.setdefault(key := (bug, toolchain.source_hash, toolchain.commit), toolchain)
         seen[key] += failures
         passed[key] += passes
     found: dict[int, list[Revision]] = {}

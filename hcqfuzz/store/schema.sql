@@ -69,6 +69,7 @@ CREATE TABLE runs (
     kind TEXT NOT NULL DEFAULT 'vague' -- of that symptom
 );
 CREATE INDEX runs_by_seed ON runs (seed);
+CREATE INDEX runs_by_seconds ON runs (seconds);
 CREATE INDEX runs_by_bug ON runs (bug) WHERE bug IS NOT NULL;
 CREATE INDEX runs_by_symptom ON runs (symptom) WHERE bug IS NOT NULL;
 CREATE INDEX runs_by_bug_with_folders ON runs (bug) WHERE bug IS NOT NULL AND bytes IS NOT NULL;

@@ -86,7 +86,8 @@ def status(db: Database) -> dict[str, Any]:
             spec: {name: tally[name] for name in ("runs", "failures", "seconds")} for spec, tally in specs.items()
         },
         "devices": [{"host": host, "id": device, **rates} for (host, device), rates in card_rates(db).items()],
-        "holds": [dict(row) for row in db.execute("SELECT * FROM holds")],
+        # The graver one last, which is the one that shows.
+        "holds": [dict(row) for row in db.execute("SELECT * FROM holds ORDER BY state = 'quarantined'")],
         "daemons": daemons,
         "running": running,
         "not_tried": not_tried(db),
@@ -104,7 +105,8 @@ def cards(db: Database, state: dict[str, Any]) -> list[dict[str, Any]]:
         query = "SELECT id, live FROM daemons WHERE instr(live, json_quote(?)) AND instr(live, json_quote(?))"
         latest += db.execute(f"{query} ORDER BY id DESC LIMIT 1", hold["host"], hold["card"])
     for host, held in db.execute("SELECT DISTINCT host, devices FROM cells"):
-        found = {(host, device): {"host": host, "id": device} for device in held.split()} | found
+        for device in held.split():
+            found.setdefault((host, device), {"host": host, "id": device})
     for daemon, live in sorted(latest, key=lambda row: (row["id"] in living, row["id"])):
         for card in json.loads(live).get("cards", []):
             # A reading is news only while its daemon keeps taking them.
@@ -120,7 +122,7 @@ def cards(db: Database, state: dict[str, Any]) -> list[dict[str, Any]]:
     for card in found.values():
         card.setdefault("state", "unused")
         by_key[card["host"], card.get("key")].append(card)
-    for hold in sorted(state["holds"], key=lambda hold: hold["state"] == "quarantined"):  # which shows in front
+    for hold in state["holds"]:
         for card in by_key[hold["host"], hold["card"]]:
             card.update(state=hold["state"], reason="; ".join(filter(None, [hold["reason"], card.get("reason")])))
     return sorted(found.values(), key=lambda card: (card["host"], len(card["id"]), card["id"]))

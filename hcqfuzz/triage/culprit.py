@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from ..execution.outcome import Outcome
 from ..execution.reported import Culprit
 from .dumps import Dump
 from .frames import Frame
@@ -26,11 +25,11 @@ STAGES = {
 }
 
 
-def traced_culprit(outcome: Outcome, known: Culprit | None) -> Culprit | None:
+def traced_culprit(evidence: Evidence, known: Culprit | None) -> Culprit | None:
     """What experiments have shown is `known`. The stack may add a function to that, and never overrules it."""
     if known and known.name:
         return known
-    traced = from_stack(outcome)
+    traced = from_stack(evidence)
     if not (known and traced):
         return known or traced
     if known.stage and traced.stage and known.stage != traced.stage:
@@ -38,8 +37,7 @@ def traced_culprit(outcome: Outcome, known: Culprit | None) -> Culprit | None:
     return replace(known, file=traced.file, line=traced.line, name=traced.name, how=f"{known.how} {traced.how}".strip())
 
 
-def from_stack(outcome: Outcome) -> Culprit | None:
-    evidence = Evidence(outcome)
+def from_stack(evidence: Evidence) -> Culprit | None:
     found, grounds = evidence.weigh(), evidence.grounds
     if found.verdict not in ("crash", "compile-error"):
         return None
@@ -49,7 +47,9 @@ def from_stack(outcome: Outcome) -> Culprit | None:
         return None if in_runtime else blame(grounds.frames, "The stack dump shows that the process died")
     if not isinstance(grounds, Raised) or grounds.kind == "RecursionError" or "infinite loop" in grounds.message:
         return None  # what runs away is stopped wherever it happens to be
-    if (claim := outcome.reported.failure) and not any(each.kind in claim.title for each in evidence.chains[-1].all):
+    if (claim := evidence.outcome.reported.failure) and not any(
+        each.kind in claim.title for each in evidence.chains[-1].all
+    ):
         return None  # the traceback may be of an error that the command got over
     return blame(grounds.frames, f"The traceback shows that {grounds.kind} was raised")
 

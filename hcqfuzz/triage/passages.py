@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..execution.outcome import ENDED_HERE, LOG_FILES, Outcome
+from ..execution.outcome import ENDED_HERE, LOG_FILES
 from .dumps import Dump
 from .rules import Evidence
 from .tracebacks import Raised
@@ -12,6 +12,7 @@ from .tracebacks import Raised
 Lines = Sequence[tuple[int, str]]
 STACK_LINES, MESSAGE_LINES, NEARBY_LINES, TAIL_LINES = 30, 10, 5, 12
 LONGEST_LINE = 300
+PASSAGES_FILE = "passages.json"  # kept with a failed run, because finding them in a long log takes seconds
 GAP = (0, "…")
 AT_EXIT = re.compile(rf"Exception ignored|Error in atexit|.*resource_tracker|{re.escape(ENDED_HERE)}")
 # What follows a message, and is no part of it.
@@ -28,9 +29,8 @@ class Passage(NamedTuple):
         return "\n".join(text for _, text in self.lines)
 
 
-def passages(outcome: Outcome) -> list[Passage]:
+def passages(evidence: Evidence) -> list[Passage]:
     """The most telling comes first. Where triage has nothing to point at, they are the command's last words."""
-    evidence = Evidence(outcome)
     evidence.weigh()
     logs, grounds = evidence.logs, evidence.grounds
     if isinstance(grounds, Dump) and grounds.rows:
