@@ -144,7 +144,7 @@ class Runner:
     def current_toolchain(self) -> tuple[Toolchain, int]:
         """What tinygrad's folder holds now, with its stamp."""
         toolchain = self.toolchain
-        stamp = source_stamp(toolchain)  # first, so that whatever happens after the next line changes it
+        stamp = source_stamp(toolchain.tinygrad)  # first, so that whatever happens after the next line changes it
         if not Path(toolchain.tinygrad, "tinygrad/__init__.py").is_file():  # or a run would import the installed one
             raise Unavailable(f"{toolchain.tinygrad} no longer holds a tinygrad package")
         if (known := self.stamped.get((toolchain.tinygrad, stamp))) is None:

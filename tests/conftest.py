@@ -12,6 +12,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+import forked
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -91,10 +93,14 @@ class Lab:
         return process
 
     def call(self, *words, status=0, env=None):
-        process = self.start(*words, env=env)
-        stdout, stderr = process.communicate(timeout=900)
-        assert process.returncode == status, stdout + stderr
-        return subprocess.CompletedProcess(words, status, stdout, stderr)
+        if env or self.prefix:  # which may change how Python starts
+            process = self.start(*words, env=env)
+            output = process.communicate(timeout=900)
+            done = subprocess.CompletedProcess(words, process.returncode, *output)
+        else:
+            done = forked.call(list(map(str, words)), self.folder, self.env, seconds=900)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
 
     def lines(self, *words, command=(), **options):
         done = self.call(*words, "--json", *(["--", *command] if command else []), **options)

@@ -5,12 +5,13 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
-from conftest import pins
 from hcqfuzz.cli.main import parse
 from hcqfuzz.cli.options import OPTIONS, flag, resolve_options
+from history import run_script
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "runs/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -62,17 +63,16 @@ def test_every_option_is_in_the_docs():
     assert [name for name in OPTIONS if flag(name) not in text and f"`{name}`" not in text] == []
 
 
+SCRIPTS = dict(re.findall(r"(?m)^## `(.+)`\n\n((?:    .*\n)+)", (ROOT / "docs/findings-scripts.md").read_text()))
+FINDINGS = re.findall(r"(?m)^\| `([\w-]+)` \| `(.+?)`.*? \| `(.+?)` \|", (ROOT / "docs/findings.md").read_text())
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("verdict", "symptom", "trigger"),
-    re.findall(r"(?m)^\| `([\w-]+)` \| `(.+?)`.*? \| `(.+?)` \|", (ROOT / "docs/findings.md").read_text()),
-)
-def test_a_finding_shows(lab, verdict, symptom, trigger):
-    (line,) = re.findall(
-        r"(?m)^    hcqfuzz (reproduce .*) --set FUSE_OPTIM=1$", (ROOT / "docs/findings.md").read_text()
-    )
-    run = lab.json(*line.split(), *pins(trigger), status=1)
-    assert run["verdict"] == verdict and symptom in run["title"]
+@pytest.mark.parametrize(("verdict", "symptom", "trigger"), [row for row in FINDINGS if row[2] in SCRIPTS])
+def test_a_findings_script_shows_it(verdict, symptom, trigger):
+    done = run_script(dedent(SCRIPTS[trigger]), "")
+    signs = {"wrong-result": "Not equal to tolerance", "non-finite": "Not equal to tolerance", "hang": "Timeout"}
+    assert done.returncode and ("SIGSEGV" in symptom or signs.get(verdict, symptom.split()[0]) in done.stderr)
 
 
 def test_links_lead_somewhere():

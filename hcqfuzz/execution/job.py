@@ -67,7 +67,7 @@ def execute(job: Job, state: Path, stop: threading.Event) -> Outcome:
     outcome.unchecked = missing_check(plan, outcome)
     if only_compiles(launch.env["DEV"]):  # whatever it has compared was zeros
         outcome.reported.checks, outcome.reported.digest = {}, None
-    if source_stamp(job.toolchain) != job.stamp:  # it may have run a mix of two versions
+    if source_stamp(job.toolchain.tinygrad) != job.stamp:  # it may have run a mix of two versions
         outcome.ending, outcome.problem, outcome.cases = "stopped", "tinygrad's source changed during the run", Cases()
     return outcome
 

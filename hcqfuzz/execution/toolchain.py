@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -80,11 +81,17 @@ def first_line(command: list[str], env: Mapping[str, str] | None = None) -> str 
 
 
 def source_hash(root: Path) -> str:
+    return hash_at(root, source_stamp(root))
+
+
+@lru_cache(maxsize=8)
+def hash_at(root: Path, stamp: int) -> str:
     digest = hashlib.sha256()
     for path in sorted((root / "tinygrad").rglob("*.py")):
         if not path.name.startswith("."):  # an editor's lock
+            name = "/".join(path.parts[len(root.parts) :])
             with suppress(FileNotFoundError):  # a checkout is under way; the stamp will show it
-                digest.update(os.fsencode(path.relative_to(root)) + hashlib.sha256(path.read_bytes()).digest())
+                digest.update(os.fsencode(name) + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
 
 
@@ -104,9 +111,9 @@ def git_state(root: Path) -> dict[str, Any]:
     return {"commit": commit, "ref": first_line([*git, "branch", "--show-current"]) or None, "modified": modified}
 
 
-def source_stamp(toolchain: Toolchain) -> int:
+def source_stamp(root: Path | str) -> int:
     """Changes whenever tinygrad's source does, and is quick enough to take around every run."""
-    stamps, folders = [], [os.path.join(toolchain.tinygrad, "tinygrad")]
+    stamps, folders = [], [os.path.join(root, "tinygrad")]
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(folder) as entries:
             for entry in entries:

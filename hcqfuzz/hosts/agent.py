@@ -85,7 +85,7 @@ class Agent:
         if known is None or source_stamp(known[0]) != known[1]:
             workdir = Path(wanted.workdir) if Path(wanted.workdir).is_dir() else self.state
             own = find_toolchain(None if wanted.own_tinygrad else Path(wanted.tinygrad), wanted.tool_settings, workdir)
-            known = self.toolchains[repr(wanted)] = own, source_stamp(own)
+            known = self.toolchains[repr(wanted)] = own, source_stamp(own.tinygrad)
             keep_newest(self.state / "bytecode")
         if (own := known[0]).source_hash != wanted.source_hash:
             ours, theirs = (each.revision for each in (own, wanted))
