@@ -52,14 +52,19 @@ def test_over_as_many_seeds_as_the_stride_every_kernel_is_searched_once(lab):
     assert [len(keys) for keys in searched] == [1, 1, 1] and len({keys[0] for keys in searched}) == 3
 
 
-@pytest.mark.parametrize("mode", [pytest.param("beam", marks=pytest.mark.slow), "variants"])
 @pytest.mark.parametrize(
-    ("fault", "verdict", "title"),
+    ("mode", "fault", "verdict", "title"),
     [
-        ("rare-upcast", "wrong-result", "a kernel gives wrong values after UPCAST"),
-        ("stray-write", "wrong-result", "a kernel writes out of bounds after UPCAST"),
-        ("wild-write", "crash", "a kernel dies of SIG"),
-        ("failed-build", "compile-error", "use of undeclared identifier 'no_such_name'"),
+        ("variants", "rare-upcast", "wrong-result", "a kernel gives wrong values after UPCAST"),
+        ("variants", "stray-write", "wrong-result", "a kernel writes out of bounds after UPCAST"),
+        *(
+            pytest.param(mode, *row, marks=pytest.mark.slow)
+            for mode in MODES
+            for row in [
+                ("wild-write", "crash", "a kernel dies of SIG"),
+                ("failed-build", "compile-error", "use of undeclared identifier 'no_such_name'"),
+            ]
+        ),
     ],
 )
 def test_a_faulty_optimisation_is_found_shrunk_and_shown_again(lab, mode, fault, verdict, title):

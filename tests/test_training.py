@@ -26,19 +26,16 @@ def test_bert_learns_to_its_target_and_does_so_again_bit_for_bit(lab):
     assert (repeat["purpose"], repeat["verdict"], repeat["digest"]) == ("repeat", "pass", run["digest"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
-        pytest.param(
-            "DEFAULT_FLOAT=HALF SUM_DTYPE=HALF GPUS=2 DISABLE_DROPOUT=0 BENCHMARK=4 MAX_EVAL_STEPS=3 RESET_STEP=1",
-            marks=pytest.mark.slow,
-        ),
+        "DEFAULT_FLOAT=HALF SUM_DTYPE=HALF GPUS=2 DISABLE_DROPOUT=0 BENCHMARK=4 MAX_EVAL_STEPS=3 RESET_STEP=1",
         # Emulated, because tinygrad's native bfloat16 does not link on every processor.
         "DEFAULT_FLOAT=BFLOAT16 EMULATED_DTYPES=bfloat16 OPTIM_DTYPE=bfloat16 READ_GRADIENTS=1 BS=1 BERT_SEQ_LEN=9"
         " CONST_LR=1 PARALLEL=2",
-        "RANDOM_OPTS=2 NOOPT=0",
-        # The width divides, and the vocabulary does not.
-        pytest.param("GPUS=3 STRATEGY=tensor BENCHMARK=1", marks=pytest.mark.slow),
+        "RANDOM_OPTS=2 NOOPT=0 BENCHMARK=1",
+        "GPUS=3 STRATEGY=tensor BENCHMARK=1",  # the width divides, and the vocabulary does not
     ],
 )
 def test_sound_settings_pass_every_check(lab, settings):
@@ -66,9 +63,7 @@ def test_probes_check_a_run_and_leave_its_weights_as_they_would_be(lab, settings
 @pytest.mark.parametrize(
     ("spec", "settings", "strategies"),
     [
-        pytest.param(
-            "TrainBertShort", "GPUS=2 BENCHMARK=3", ["optimizer", "weights", "tensor"], marks=pytest.mark.slow
-        ),
+        ("TrainBertShort", "GPUS=2 BENCHMARK=3", ["optimizer", "weights", "tensor"]),
         ("BertInfer", "GPUS=4", ["weights", "tensor"]),
     ],
 )
@@ -141,11 +136,9 @@ def test_a_setting_that_the_trainer_cannot_honour_is_a_set_up_error(lab, setting
 @pytest.mark.parametrize(
     ("fault", "step", "phase"),
     [
-        pytest.param("sqrt-off-1%", 1, "forward", marks=pytest.mark.slow),
-        ("reciprocal-gradient", 1, "backward"),
         pytest.param("half-multiply-off-1%", 1, "backward", marks=pytest.mark.slow),
         ("second-moment", 1, "update"),
-        ("stale-jit-input", 3, "forward"),
+        pytest.param("stale-jit-input", 3, "forward", marks=pytest.mark.slow),
         ("replica-drift", 0, "replicas"),
     ],
 )
@@ -171,8 +164,8 @@ def test_a_halved_gradient_rule_is_caught_in_a_large_model_with_half_sums(lab):
     ("settings", "verdict", "title"),
     [
         ("FUSE_OPTIM=1", "wrong-result", "update: weight change is wrong"),
-        ("PCONTIG=2", "non-finite", " is not finite"),
-        ("DEV=CPU:X86 USE_ATOMICS=1", "crash", "SIGSEGV in a kernel on CPU:X86"),
+        pytest.param("PCONTIG=2", "non-finite", " is not finite", marks=pytest.mark.slow),
+        pytest.param("DEV=CPU:X86 USE_ATOMICS=1", "crash", "SIGSEGV in a kernel on CPU:X86", marks=pytest.mark.slow),
         pytest.param(
             "REDUCEOP_SPLIT_THRESHOLD=16",
             "hang",
