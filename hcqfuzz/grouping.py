@@ -60,7 +60,7 @@ class Explanation:
         return any(all(has(*setting) for setting in form.items()) for form in forms)
 
     def is_part_of(self, other: Explanation) -> bool:
-        """Of a program that draws the same complaint. One ingredient alone is in too many programs to show that."""
+        """Whether the other program has all its ingredients. One alone is in too many programs to mean much."""
         return len(self.ingredients) > 1 and {*self.ingredients} <= {*other.ingredients}
 
     def applies_to(self, command: str) -> bool:

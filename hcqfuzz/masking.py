@@ -28,7 +28,7 @@ SHAPES = [
     }.items()
 ]
 LONGEST_SECRET = 4096
-# Those that did not come from the shell. They last as long as this process.
+# The secrets that did not come from the shell. They last as long as this process.
 GIVEN: dict[str, str] = {}
 
 
@@ -37,7 +37,7 @@ def secret_value(name: str) -> str | None:
 
 
 def is_trivial(value: str) -> bool:
-    """Like USE_AUTH=1 or MAX_TOKEN=4096. Masking these would spoil every log."""
+    """A value like that of USE_AUTH=1 or MAX_TOKEN=4096 is trivial. Masking it would spoil every log."""
     return len(value) < 4 or (value.isdecimal() and len(value) < 8) or value.lower() in ("true", "false", "none")
 
 
@@ -47,7 +47,7 @@ def looks_made_up(value: str) -> bool:
 
 
 def remember(name: str, value: str) -> None:
-    """Of a setting that was typed, whose name is evidence enough."""
+    """Notes the secret of a setting that was typed, whose name is evidence enough."""
     if SECRET_NAME.search(name) and not is_trivial(value):
         GIVEN[name] = value
 
@@ -85,7 +85,7 @@ class Masker:
         return self(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def strings(self, value: Any) -> Any:
-        """In anything that JSON can hold."""
+        """Masks the strings in anything that JSON can hold."""
         if isinstance(value, dict):
             return {self.text(name): self.strings(item) for name, item in value.items()}
         return (

@@ -94,7 +94,7 @@ def jitted(s: Settings) -> bool:
 
 
 def own(*names: str) -> list[Knob]:
-    """From tinygrad's own table, as they are there."""
+    """These knobs come from tinygrad's own table, as they are there."""
     return [next(knob for knob in TINYGRAD_KNOBS if knob.name == name) for name in names]
 
 

@@ -11,7 +11,7 @@ PLAIN_SHARE = 0.3  # of plans. A bug that needs no setting matters most, and is 
 
 
 def renderers(s: Settings) -> list[str]:
-    """Not the CPU's others: X86 is unfinished, and LLVM's faults are mostly those of the system's library."""
+    """The CPU's others are left out: X86 is unfinished, and LLVM's faults are mostly its old library's."""
     return s.device.alternatives() if on_gpu(s) else []
 
 

@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 
     @property
     def share(self) -> float:
-        """Of the tolerance, that the error uses up."""
+        """The share of the tolerance that the error uses up."""
         return self.error / self.tolerance if self.tolerance else math.inf if self.error else 0.0
 
 
@@ -41,7 +41,7 @@ def rms(values: Values) -> float:
 
 
 def difference(got: Values, expected: Expected) -> Difference:
-    """That of all values together; or that of the worst one, if only single values are out of tolerance."""
+    """The difference of all values together, or of the worst one if only single values are out of tolerance."""
     if np.shape(got) != np.shape(expected.value):
         raise CannotCompare(f"the shape {np.shape(got)} is not the expected {np.shape(expected.value)}")
     size = rms(expected.value)

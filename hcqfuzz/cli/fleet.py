@@ -18,7 +18,7 @@ def open_fleet(
     toolchain: Toolchain | None,
     notice: Callable[[str], None],
 ) -> Fleet:
-    """With None for `ids`, every device."""
+    """If `ids` is None, the fleet has every device."""
     if address := getattr(args, "ray", None):
         toolchain = toolchain or find_toolchain(args.tinygrad)
         cluster: Fleet = import_module("..hosts.cluster", __package__).Cluster(address, catalog, ids, toolchain, notice)

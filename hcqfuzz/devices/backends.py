@@ -12,7 +12,7 @@ from .spec import Card, Device, DeviceSpec
 
 
 class CL(DeviceSpec):
-    """Only OpenCL's first device: tinygrad has no setting that hides the others."""
+    """It has only OpenCL's first device, because tinygrad has no setting that hides the others."""
 
     target = "CL"
 
@@ -55,7 +55,7 @@ def is_named(device: Device, wanted: str) -> bool:
 
 
 def select_devices(kinds: Sequence[DeviceSpec], ids: Sequence[str]) -> list[Device]:
-    """Of this machine."""
+    """The devices of this machine that have these ids."""
     chosen: dict[tuple[str, int], Device] = {}
     for wanted in ids:
         kind = find_kind(kinds, wanted)

@@ -42,7 +42,7 @@ def from_pip(pattern: str) -> str:
 
 @cache
 def llvm_libraries() -> dict[int, str]:
-    """By major version: those of the system, of conda, and of the loader's path."""
+    """The libLLVMs of the system, of conda and of the loader's path, by their major version."""
     folders = ["/usr/lib", "/usr/lib64", f"/usr/lib/{platform.machine()}-linux-gnu"]
     folders += [f"{os.environ.get('CONDA_PREFIX', sys.prefix)}/lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     files = [file for folder in folders if folder for file in sorted(Path(folder).glob("libLLVM*.so*"))]
@@ -122,7 +122,7 @@ class WEBGPU(StandIn):
 
 
 class MOCKAMD(StandIn):
-    """From a tinygrad checkout's tests. It runs the real AMD queue code."""
+    """The emulated card of a tinygrad checkout's tests, which runs the real AMD queue code."""
 
     target = "MOCKKFD+AMD:LLVM"
     description = "emulated AMD card"

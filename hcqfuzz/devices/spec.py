@@ -113,7 +113,7 @@ class DeviceSpec:
 
 
 def label(host: str, device: str) -> str:
-    """As --device takes it: with its host, unless that is this machine."""
+    """A device's name as --device takes it: with its host, unless that is this machine."""
     return device if host == HOST else f"{host}/{device}"
 
 

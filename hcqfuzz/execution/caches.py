@@ -43,7 +43,7 @@ def trim_cache(state: Path, most_bytes: int) -> None:
 
 
 def keep_newest(parent: Path, in_use: str = "") -> None:
-    """Of folders named by a hash, which can be made again. Those whose name is in `in_use` stay too."""
+    """Deletes older folders that are named by a hash and can be made again, unless `in_use` has the name."""
     with suppress(FileNotFoundError):  # another daemon is at it
         for folder in sorted(parent.glob("[0-9a-f]*"), key=lambda folder: folder.stat().st_mtime)[:-VERSIONS_KEPT]:
             if folder.name not in in_use:

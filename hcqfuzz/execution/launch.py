@@ -18,7 +18,7 @@ from .toolchain import Toolchain, compiler_settings
 
 # All else in the shell is kept from the run: it could be a secret, or change the result unrecorded.
 SHELL_SETTINGS = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR")
-# For a run that may name a model on Hugging Face.
+# These reach only a run that may name a model on Hugging Face.
 HUB_SETTINGS = re.compile(r"HF_\w+|XDG_CACHE_HOME|(HTTPS?|ALL|NO)_PROXY|SSL_CERT_\w+|REQUESTS_CA_BUNDLE", re.IGNORECASE)
 FIXED_SETTINGS = {
     "LANG": "C.UTF-8",

@@ -36,5 +36,5 @@ class CappedLog:
 
 
 def read_log(path: Path) -> str:
-    """Not through a link, which the run could have left to any file."""
+    """It follows no link, because the run could have left one to any file."""
     return path.read_text(errors="replace") if path.is_file() and not path.is_symlink() else ""

@@ -74,7 +74,7 @@ class Reach(NamedTuple):
 
 @dataclass
 class Cases:
-    """Of a command that tries many. Passing ones are only counted."""
+    """The cases of a command that tries many. Passing ones are only counted."""
 
     programs: list[str] = field(default_factory=list)  # in the order in which they began
     verdicts: Counter[str] = field(default_factory=Counter)

@@ -16,7 +16,7 @@ def archive_of(state: Path, toolchain: Toolchain) -> Path:
 
 
 def keep_source(state: Path, toolchain: Toolchain) -> None:
-    """Not of a commit, which git has, or of the installed tinygrad, which is not edited."""
+    """There is no need for a commit, which git has, or for the installed tinygrad, which is not edited."""
     root, archive = Path(toolchain.tinygrad), archive_of(state, toolchain)
     if toolchain.own_tinygrad or (toolchain.commit and not toolchain.modified):
         return

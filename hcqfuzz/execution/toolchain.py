@@ -126,7 +126,7 @@ def source_stamp(root: Path | str) -> int:
 
 
 def refreshed(old: Toolchain) -> Toolchain:
-    """After its source has changed."""
+    """The same toolchain after its source has changed."""
     root = Path(old.tinygrad)
     in_git = {} if old.repository or old.pinned else git_state(root)
     version = old.version if old.pinned and not old.repository else tinygrad_version(root)

@@ -57,7 +57,7 @@ def changed_parts(old: str, new: str) -> tuple[set[int], list[ast.FunctionDef | 
 
 
 def callers(name: str, files: dict[str, str]) -> list[tuple[str, str]]:
-    """Each with its name and its text."""
+    """Gives the name and the text of each function that calls this one."""
     call = re.compile(rf"(?<!def )\b{re.escape(name)}\(")
     if not 0 < len(calling := [source for source in files.values() if call.search(source)]) <= MOST_CALLERS:
         return []

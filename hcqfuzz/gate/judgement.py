@@ -77,7 +77,7 @@ def with_script(runner: Runner, catalog: Catalog, bug: Bug, jobs: int) -> Bug:
 
 
 def sort_failures(found: Judgement, runner: Runner, catalog: Catalog, jobs: int) -> None:
-    """Those with a script go first. A whole run takes minutes to follow up, so it is only for the first regression."""
+    """Failures with a script go first. A whole run takes minutes, so only the first regression gets one."""
     runs = [(bug, example_run(runner.db, bug)) for bug in list_bugs(runner.db)]
     for bug, run in sorted(runs, key=lambda each: not each[1].facts.script):
         if len(found.regressions) >= (MOST_REGRESSIONS if run.facts.script else 1):

@@ -87,7 +87,7 @@ class ManyCases:
         self.runner.notice_once(f"{self.job.plan.spec}: {problem}")
 
     def take_in(self, outcome: Outcome) -> Verdict:
-        """Of one process. Returns how that ended."""
+        """Stores what one process has found, and returns how that process ended."""
         cases, ending = outcome.cases, safely_triaged(outcome)
         self.new_points += add_reach(self.runner.db, self.job.toolchain.source_hash, cases.reaches)
         self.store_failures(outcome)
@@ -175,7 +175,7 @@ class ManyCases:
 
 
 def place_at_fault(db: Database, run: Run) -> str:
-    """Not a whole stage that a setting switches off, in which there is room for many faults."""
+    """The culprit's place, unless that is a whole stage, in which there is room for many faults."""
     culprit = run.facts.culprit
     if culprit and culprit.name and run.verdict == "wrong-result" and culprit.stage not in WHOLE_STAGES:
         return f"{culprit.file}:{culprit.line} of {toolchain_of(db, run).source_hash}"

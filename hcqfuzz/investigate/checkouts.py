@@ -94,7 +94,7 @@ def as_it_was(db: Database, then: Toolchain, like: Toolchain) -> Toolchain | Non
 
 
 def newest(db: Database, like: Toolchain, repository: Path, ref: str) -> Toolchain:
-    """Of a branch. A remote's, like origin/master, is fetched into a repository of our own."""
+    """The newest commit of a branch. A remote's, like origin/master, is fetched into our own repository."""
     remote, _, branch = ref.partition("/")
     if not branch or remote not in git(repository, "remote").split():
         return at_commit(db, like, repository, resolve(repository, ref), ref)

@@ -34,7 +34,7 @@ def guesses(db: Database, original: Run, settings: Items, incidental: Collection
 
 
 def unfinished(db: Database, run: Run) -> Items:
-    """Its experimental settings that no passing run has had."""
+    """The run's experimental settings that no passing run has had."""
     case = run.plan.case
     settings = {name: case.changed[name] for name in case.experimental if name in case.changed}
     return [item for some, _ in never_passed(db, settings) if len(some) == 1 for item in some.items()]

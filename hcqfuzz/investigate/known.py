@@ -22,7 +22,7 @@ def command_of(run: Run) -> str:
 
 
 def triggers_in(triggers: Sequence[Explanation], run: Run) -> list[Explanation]:
-    """Those of other bugs that could be behind this failure."""
+    """The triggers of other bugs that could be behind this failure."""
     case, backend = run.plan.case, run.plan.process.backend
     return [
         known

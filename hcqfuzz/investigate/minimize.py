@@ -22,7 +22,7 @@ from .reduction import needed_items
 from .scripts import refusal, with_script
 from .trials import Trials
 
-# Of keeping a setting that a flaky failure does not need. Low, because that would make it a bug of its own.
+# The risk of keeping a setting that a flaky failure does not need, which would make it a bug of its own.
 RISK = 0.02
 MOST_SMALLER_VALUES = 3
 
@@ -207,7 +207,7 @@ class Minimiser:
             return None
 
     def lower_sizes(self, trigger: dict[str, str]) -> dict[str, str]:
-        """So that a fault found with GPUS=4 and again with GPUS=3 ends as one bug with GPUS=2."""
+        """Lowers sizes, so that a fault found with GPUS=4 and again with GPUS=3 is one bug with GPUS=2."""
         for knob in (knob for knob in self.knobs if knob.name in self.sizes & trigger.keys()):
             plain = self.resolved({name: value for name, value in trigger.items() if name != knob.name})
             lower = sorted(int(v) for v in knob.other_values(plain) if int(v) < int(trigger[knob.name]))

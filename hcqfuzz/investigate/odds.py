@@ -4,7 +4,7 @@ MOST_RUNS = 100
 
 
 def miss_chance(hits: int, tries: int, runs: int) -> float:
-    """That a failure which showed `hits` times in `tries` hides in all of `runs` more.
+    """The chance that a failure which showed `hits` times in `tries` hides in all of `runs` more.
 
     This is (1 - p) ** runs, averaged over every hit rate p that fits the counts. Taking p as
     hits / tries would call three lucky hits in a row a certainty.

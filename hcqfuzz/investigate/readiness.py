@@ -16,7 +16,7 @@ from ..runner import Runner, safely_triaged
 from .canary import try_canary
 from .health import KnownAnswer
 
-# By the title of a failed test. The first that fits counts.
+# The first pattern that fits the title of a failed test gives the remedy.
 REMEDIES = {
     r"P2P|peer|error 217": "turn peer access on, or fuzz with --set GPUS=1",
     r"BAR": "turn Resizable BAR on in the firmware's settings",
@@ -29,7 +29,7 @@ REMEDIES = {
 
 
 def quick_checks(devices: Sequence[Device], kernel_log: Path) -> Iterator[tuple[str, Check]]:
-    """Each with what it is about. They take no time and open no card."""
+    """Gives each check with the name of what it is about. They take no time and open no card."""
     for kind in dict.fromkeys(device.kind for device in devices):
         yield from ((kind.name(), check) for check in kind.checks())
     if not all(device.kind.on_host for device in devices):
@@ -56,7 +56,7 @@ def known_answer(runner: Runner, what: str, devices: Sequence[Device]) -> Check:
 
 
 def trials(runner: Runner, candidates: Sequence[Device]) -> Iterator[Check]:
-    """Of one of the cores, of one card, or of the copies between several cards."""
+    """Tries one of the cores, one card, or the copies between several cards."""
     need = Need(lambda: candidates, 1 if candidates[0].kind.on_host else len(candidates))
     try:
         with runner.fleet.lease(need, runner.stop) as devices:

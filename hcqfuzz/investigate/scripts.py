@@ -76,7 +76,7 @@ def write_script(trials: Trials, bug: Bug, kind: DeviceSpec) -> None:
 
 
 def with_script(trials: Trials, run: Run, kind: DeviceSpec) -> Run | None:
-    """For a run that needs all of its changed settings. It is searched once, even if the work is resumed."""
+    """Gives a script to a run that needs all its changed settings. Resumed work does not search again."""
     if not (facts := get_run(trials.runner.db, run.number).facts).script and not facts.no_script:
         search(trials, run, run.plan.case.changed, kind)
     return found if (found := get_run(trials.runner.db, run.number)).facts.script else None

@@ -35,7 +35,7 @@ class Trials:
     last: list[Run] = field(default_factory=list)  # the latest trial, once there is one
 
     def on(self, toolchain: Toolchain) -> Trials:
-        """With a runner of its own, which stays on this tinygrad when the daemon's moves on."""
+        """The trials get a runner of their own, which stays on this tinygrad when the daemon's moves on."""
         return replace(self, runner=replace(self.runner, toolchain=toolchain))
 
     def key(self, plan: Plan) -> str:

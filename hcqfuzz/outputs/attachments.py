@@ -38,7 +38,7 @@ class Attachments:
         return None
 
     def place(self, path: Path) -> Path:
-        """Within the job's folder."""
+        """Where the file goes within the job's folder."""
         if path.is_relative_to(self.workdir):
             return path.relative_to(self.workdir)
         if not any(path.is_relative_to(folder) for folder in self.outside):

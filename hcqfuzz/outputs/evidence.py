@@ -18,7 +18,7 @@ from ..triage.verdict import Kind
 
 
 def own_folder(run: Run) -> Path | None:
-    """Not a link, which the run could have left to any folder."""
+    """The run's folder unless it is a link, which the run could have left to any folder."""
     return run.folder if run.folder and not run.folder.is_symlink() else None
 
 

@@ -19,7 +19,7 @@ UNFINISHED = """<?xml version="1.0"?>
 
 
 def write_unfinished(file: Path) -> None:
-    """So that a campaign that is killed does not leave an earlier one's results."""
+    """Overwrites the file, so that a campaign that is killed does not leave an earlier one's results."""
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(UNFINISHED)
 

@@ -15,7 +15,7 @@ MOST_MOMENTS = 100  # of the curve
 
 
 def stretches(lines: Iterable[int]) -> str:
-    """Like `3-5 9`."""
+    """Writes line numbers like `3-5 9`."""
     runs = [[line for _, line in run] for _, run in groupby(enumerate(sorted(lines)), lambda each: each[1] - each[0])]
     return " ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 

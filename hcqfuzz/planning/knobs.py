@@ -75,7 +75,7 @@ class Rule(NamedTuple):
 
 
 def chance(seed: int, name: str) -> float:
-    """In [0, 1). A hash and not a generator, so that one knob's draw never moves another's."""
+    """A number in [0, 1). A hash and not a generator, so that one knob's draw never moves another's."""
     return int.from_bytes(hashlib.blake2b(f"{seed} {name}".encode(), digest_size=6).digest()) / 2**48
 
 
@@ -105,7 +105,7 @@ class Table:
         return not self.broken_rule(settings) and all(k.when(settings) for k in self.knobs if k.name in changed)
 
     def possible_values(self) -> dict[str, list[str]]:
-        """Those that the knobs can take in the plain plan, or once one other knob is turned."""
+        """The values that the knobs can take in the plain plan, or once one other knob is turned."""
 
         def offered(changed: Mapping[str, str]) -> list[tuple[str, str]]:
             settings = self.resolve(changed)[0]

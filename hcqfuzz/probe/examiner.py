@@ -46,7 +46,7 @@ def fingerprint(program: Program) -> str:
 
 
 def cost(nodes: int, width: int) -> int:
-    """In proportion to the time that lowering takes. A formula and not a clock, so that a seed repeats."""
+    """A cost in proportion to lowering's time. It is a formula and not a clock, so that a seed repeats."""
     return nodes * (3 + width)
 
 

@@ -13,7 +13,7 @@ SYSTEM_LIBRARIES = "/etc/ld.so.cache"  # rewritten whenever one is installed, li
 
 
 def stamp(path: str | Path) -> tuple[int, int] | None:
-    """Not the content: this differs even once an edit is undone, so a run that met the edit has spoilt nothing."""
+    """Unlike the content, this differs after an edit is undone, so a run that met the edit spoils nothing."""
     with suppress(OSError):
         found = os.stat(path)
         return found.st_ino, found.st_ctime_ns

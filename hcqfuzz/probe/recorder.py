@@ -83,7 +83,7 @@ class Recorder:
         return self.tensors[id(tensor)][1]
 
     def encode(self, value: Any) -> Any:
-        """As `programs.form.decode` reads it."""
+        """Writes a value in the form that `programs.form.decode` reads."""
         if isinstance(value, self.tinygrad.Tensor):
             return {"name": self.name(value)}
         if isinstance(value, tuple | list):
@@ -102,7 +102,7 @@ class Recorder:
         return [value] if isinstance(value, self.tinygrad.Tensor) else []
 
     def arguments(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """As they were given, except that a type is a keyword and loose sizes are one tuple."""
+        """The arguments as they were given, except that a type is a keyword and loose sizes are one tuple."""
         parameters, given, named = list(inspect.signature(function).parameters.values()), list(args), dict(kwargs)
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         if "dtype" in names[: len(given)]:
@@ -203,7 +203,7 @@ class Recorder:
         return self.method("nn.Embedding", lambda ids, weight: original(layer, ids), ids, layer.weight)
 
     def jit_call(self, original: Any, jit: Any, *args: Any, **kwargs: Any) -> Any:
-        """Its first call runs the function, whose calls are recorded. The later ones would only repeat them."""
+        """A JIT's first call runs the function, whose calls are recorded. Later ones would only repeat them."""
         if self.nesting.calls or (id(jit) in self.jits and self.jits[id(jit)][0]() is jit):
             with self.inside("TinyJit"):
                 return original(jit, *args, **kwargs)
@@ -224,7 +224,7 @@ class Recorder:
         return original(owner)
 
     def optimizer(self, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-        """Its steps are recorded as the calls that they make."""
+        """An optimizer's steps are recorded as the calls that they make."""
         nested, self.making_optimizer = self.making_optimizer, True
         try:
             result = original(*args, **kwargs)

@@ -116,7 +116,7 @@ class Search:
                 examiner.fuzz(random.Random(f"{self.seed} {kernel.key}"), self.variants)
 
     def try_suspects(self, kernel: Kernel, suspects: list[dict[str, Any]]) -> None:
-        """On every kernel that takes them: under other settings or another tinygrad, theirs has another key."""
+        """Tries them on every kernel that takes them, since other settings give their own kernel another key."""
         for suspect in suspects:
             if any(name == "PADTO" for name, _, _ in suspect["opts"]) and not setting("BEAM_PADTO"):
                 continue  # no search would offer it

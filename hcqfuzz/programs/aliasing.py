@@ -23,7 +23,7 @@ def owns_storage(value: Value) -> bool:
 
 
 def view_chain(value: Value) -> list[Value]:
-    """From the tensor that owns the storage to the value."""
+    """The values on the way from the tensor that owns the storage to this one."""
     if owns_storage(value):
         return [value]
     assert value.origin

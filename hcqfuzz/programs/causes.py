@@ -95,7 +95,7 @@ def odd_values(statements: list[Statement]) -> list[str]:
 
 
 def blamed(kinds: set[str], needs_carrier: bool) -> set[str]:
-    """Those of the kinds that are more than a way for the fault to show."""
+    """The kinds of operation that are more than a way for the fault to show."""
     if kinds >= set(BLOCKS.values()):  # one block in another
         return set(BLOCKS.values())
     if kinds >= {"shard", "to"}:  # a move between devices, of whatever was computed

@@ -53,7 +53,7 @@ class Trial:
 
 
 def carry_out(script: str, changes: list[Change], note: Callable[[Trial], None]) -> None:
-    """In the worker's child."""
+    """This runs in the worker's child."""
     names: dict[str, Any] = {"__name__": "__main__"}
     with Experiment(dtypes, trial_findings := Findings()) as experiment:
         experiment.begin()

@@ -45,7 +45,7 @@ def least_depth(program: Program, reference: NumpyRun) -> Depth:
 
 
 def shortcut(depth: Depth, enter: Callable[[ExitStack], object]) -> None:
-    """In the worker's child."""
+    """This runs in the worker's child."""
     enter(experiment := Experiment(dtypes, Findings()))
     SHORTCUTS[depth](experiment)
     if depth in SHALLOW:  # numpy holds all that a kernel loops over, and can fill the run's memory in one step

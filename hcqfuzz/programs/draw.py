@@ -159,7 +159,7 @@ class Draw:
         return self.apply("data", values, shape, **kwargs)
 
     def from_bits(self, shape: Shape, dtype: str) -> Value:
-        """As weights of a type that numpy lacks are loaded. No conversion has a say in their values."""
+        """Loads bits, as is done for weights of a type that numpy lacks. No conversion has a say in the values."""
         numbers = [self.element(dtype, self.features.edge_values and self.chance(0.8)) for _ in range(PERIOD)]
         if dtype in dtypes.FP8 and self.features.edge_values:  # there are so few that any may be special
             numbers = self.random.sample([x for x in dtypes.fp8_numbers(dtype).tolist() if math.isfinite(x)], PERIOD)
@@ -221,7 +221,7 @@ class Draw:
         return self.like(tensor, (self.pick(2, 3), *tensor.shape) if self.chance(0.05) else shape, dtype)
 
     def extreme(self, tensor: Value) -> Any:
-        """Its least or greatest value. As an operand, that tries the bounds that tinygrad has worked out for it."""
+        """The tensor's least or greatest value. As an operand, it tries the bounds that tinygrad has for it."""
         return np.asarray(self.pick(np.min, np.max)(tensor.array)).item()
 
     def near(self, value: Value) -> Any:
@@ -253,7 +253,7 @@ class Draw:
         return self.apply("Variable", f"n{len(self.statements)}", least, high, bindings)
 
     def whole_axis(self, tensor: Value) -> int:
-        """If it can be helped, not one that an input is sharded on, where tinygrad refuses most slices."""
+        """Draws an axis, if possible not one that an input is sharded on, where tinygrad refuses most slices."""
         inputs = [each for each in self.statements if each.op == "data" and len(each.args[1]) == tensor.ndim]
         split = {each.kwargs.get("axis") for each in inputs}
         whole = [axis for axis in range(tensor.ndim) if axis not in split]

@@ -58,7 +58,7 @@ class Statement:
         return found
 
     def names(self) -> list[str]:
-        """Those that its own arguments use."""
+        """The names that the statement's own arguments use."""
         return [leaf.text for leaf in self.leaves() if isinstance(leaf, Name)]
 
     def mapped(self, change: Callable[[Any], Any]) -> Statement:
@@ -104,7 +104,7 @@ def without_dead_statements(program: Program) -> Program:
 
 
 def free_names(program: Program) -> list[str]:
-    """Those that it uses but does not define."""
+    """The names that the program uses but does not define."""
     defined = {statement.out for statement in walk(program)}
     return list(dict.fromkeys(name for each in walk(program) for name in each.names() if name not in defined))
 

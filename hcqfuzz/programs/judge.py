@@ -67,7 +67,7 @@ class Result:
 
 
 def masked(message: str) -> str:
-    """Its first words, without the numbers, shapes, types and graphs that differ from program to program."""
+    """A message's first words, without the numbers, shapes, types and graphs that differ between programs."""
     text = re.split(r"[(\[{]|(?<!')<|UOp\(|dtypes\.", message.strip().partition("\n")[0])[0]
     text = re.sub(r"Ops\.\w+", "a node", text)
     return re.sub(r"-?\b(0x)?\d[\da-f.]*|\b(inf|nan)\b", "N", text).strip(" :=,")[:100]

@@ -70,7 +70,7 @@ class Mutation:
         return d.with_variable_length(value) if "variables" in self.edits and value.ndim else value
 
     def nudged(self, statement: Statement) -> Statement:
-        """With one of its numbers changed. Only an operand may change its sign, which in an option has a meaning."""
+        """Changes one of its numbers. Only an operand may change its sign, which in an option has a meaning."""
         d, op = self.d, OPS[statement.op]
         is_operand = op.name != "Variable" and (op.operands == (0, 1) or op.role == "symbol")
 
@@ -94,7 +94,7 @@ class Mutation:
         return not is_new or len(used) == 1 or op.name not in GROUP_OF or (op.symbolic and op.operands is not None)
 
     def operation(self, statement: Statement, values: dict[str, Value], edits: set[str]) -> Value:
-        """As it was, if that is still valid. Otherwise its arguments are drawn afresh."""
+        """Repeats the statement if it is still valid. Otherwise its arguments are drawn afresh."""
         d, op = self.d, OPS[statement.op]
 
         def adapted(leaf: Any) -> Any:

@@ -26,7 +26,7 @@ from .simplify import earlier_end
 from .supply import Drawn
 from .worker import Worker
 
-# Of processor time for one program, on the host. A usual one takes a twentieth of a second.
+# The limits of processor time for one program, on the host. A usual one takes a twentieth of a second.
 QUICK_SECONDS, HANG_SECONDS = 2.5, 10.0
 ATTEMPTS, FIRST_ATTEMPTS = 200, 20  # of the shrinker, and of those before a suspect is confirmed
 COSTLY_ATTEMPT = 70  # one that takes seconds counts as so many
@@ -48,7 +48,7 @@ def package_folder() -> Path:
 
 @cache
 def settings() -> dict[str, str]:
-    """Those of this run's environment that tinygrad reads."""
+    """The settings of this run's environment that tinygrad reads."""
     files = [path for path in package_folder().rglob("*.py") if "autogen" not in path.parts]
     read = {name for path in files for name in re.findall(r'(?:getenv|ContextVar)\("(\w+)"', path.read_text())}
     return {name: os.environ[name] for name in ["DEV", *sorted(read - NOT_TINYGRADS)] if name in os.environ}
@@ -121,7 +121,7 @@ class Session:
         return shrinker.shrink(failing)
 
     def shrunk(self, failing: Failing) -> Failing:
-        """At the least depth at which it fails in the same way. Only a whole run's word counts for the result."""
+        """Shrinks at the least depth at which it fails in the same way. A whole run confirms the result."""
         program, reference, result = failing
         for depth in [each for each in self.depths if each.is_at_least(least_depth(program, reference))]:
             if depth in SHALLOW and (result.verdict in COSTLY or not self.shows(depth, failing)):

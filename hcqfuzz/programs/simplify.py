@@ -228,7 +228,7 @@ PASSES: tuple[Pass, ...] = (
 
 
 def tidied(program: Program) -> Program:
-    """Without dead statements, with names in order, and with no more values than its inputs hold."""
+    """Drops dead statements, puts the names in order, and keeps no more values than the inputs hold."""
     program = without_dead_statements(program)
     names = {each.out: f"v{number}" for number, each in enumerate(each for each in walk(program) if each.out)}
 

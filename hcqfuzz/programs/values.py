@@ -99,7 +99,7 @@ class Application:
         return common
 
     def operand(self, item: Any, array: Array | None, noise: Noise | None) -> Array:
-        """In the type that the operation computes in. `array` is None for a Python number."""
+        """An operand in the type that the operation computes in. `array` is None for a Python number."""
         dtype = strong(self.dtype)
         if array is None or item.is_symbol:
             given = item if array is None else array.item()
@@ -246,7 +246,7 @@ def devices_of(statement: Statement, op: Op) -> tuple[int, ...]:
 
 
 def stretched(value: Value) -> Array:
-    """With each symbolic axis longer than it can ever be."""
+    """The value's array, with each symbolic axis longer than it can ever be."""
     if not value.has_symbolic_shape:
         return value.array
     sizes = zip(*(extreme.shape for extreme in value.extremes), strict=True)

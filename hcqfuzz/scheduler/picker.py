@@ -50,7 +50,7 @@ class Share:
         return self.weight * (USUAL_YIELD + self.recent_finds / (self.recent_seconds + MEMORY_SECONDS / 10))
 
     def ahead(self, now: float) -> float:
-        """With half of the run that it would start, so that a slow spec waits until it is owed that much."""
+        """Its lead counts half of the next run, so that a slow spec waits until it is owed that much."""
         finished = self.picks - len(self.running)
         usual = self.seconds / finished if self.seconds and finished > 0 else self.spec.usual_seconds
         return sum(max(usual, (now - start) * cards) for start, cards in self.running.values()) + usual / 2 - self.owed
@@ -129,7 +129,7 @@ class Picker:
             share.streak_until = share.picks + STREAK_RUNS
 
     def seconds(self, of_cases: float) -> float:
-        """Those of specs with many cases count for this share."""
+        """The time of all specs. That of a spec with many cases counts for the share `of_cases`."""
         return sum(share.seconds * (of_cases if share.has_cases else 1) for share in self.shares)
 
     def hopeless(self) -> bool:

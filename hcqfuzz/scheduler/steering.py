@@ -56,7 +56,7 @@ class Outlook:
         return not is_known and len(turned) <= self.most_turned and not self.suspects & turned.items()
 
     def promise(self, plan: Plan) -> float:
-        """Its rarely tried settings, for its time."""
+        """How many rarely tried settings the plan has, for the time that it takes."""
         turned = self.turned(plan)
         knobs = [(self.knobs[name], value) for name, value in turned.items() if name in self.knobs]
         kept = math.prod(0 if knob.seeded else 1 - knob.rebuilds for knob, _ in knobs) * plan.process.cached

@@ -124,7 +124,7 @@ def is_of_machine(db: Database, bug: dict[str, Any], trigger: dict[str, str]) ->
 
 
 def rank(bug: Bug) -> tuple[int, ...]:
-    """Those that need no setting, or ordinary ones; those not minimised yet; then the minor ones."""
+    """First come bugs that need no setting, or ordinary ones; then those not minimised; then minor ones."""
     tier = 4 if bug.of_machine else 3 if bug.experimental else 2 if bug.trigger is None else int(bool(bug.trigger))
     return bug.state not in LIVE_STATES, bug.verdict == "timeout", tier, BUG_VERDICTS.index(bug.verdict), bug.number
 
@@ -222,7 +222,7 @@ def known_cases(db: Database, spec: str) -> list[object]:
 
 
 def blame_cards(db: Database, number: int, cards: str | None) -> None:
-    """With None, the software."""
+    """If `cards` is None, the software is to blame."""
     update_bug(db, number, blame="hardware" if cards else "software", suspect=cards)
 
 

@@ -41,7 +41,7 @@ def add_reach(db: Database, source_hash: str, reaches: Sequence[Reach]) -> int:
 
 
 def corpus_for(db: Database, source_hash: str) -> str:
-    """As JSON, for `programs.feedback`. A program from another tinygrad has no points."""
+    """The corpus as JSON, for `programs.feedback`. A program from another tinygrad has no points."""
     query = """
         WITH own AS (SELECT entry, json_group_array(point) AS points FROM points WHERE source_hash = ?1 GROUP BY 1)
         SELECT json_object(

@@ -34,7 +34,7 @@ def value_id(db: Database, name: str, value: str) -> int | None:
 
 
 def offer_values(db: Database, values: Mapping[str, Sequence[str]]) -> None:
-    """Those that a spec can draw, so that the untried ones are known too."""
+    """Notes the values that a spec can draw, so that the untried ones are known too."""
     with db.transaction():
         for name, own in values.items():
             for value in own if len(own) <= MOST_VALUES else ():
@@ -72,7 +72,7 @@ def coverage(db: Database) -> dict[str, Any]:
 
 
 def never_passed(db: Database, changed: Mapping[str, str]) -> list[tuple[dict[str, str], int]]:
-    """Those of these settings that no passing run had, then the pairs that none had, each with its failures."""
+    """The given settings that no passing run had, then the pairs that none had, each with its failures."""
     ids = {
         row["id"]: (row["name"], row["value"])
         for row in db.execute("SELECT id, name, value FROM changed")
@@ -92,7 +92,7 @@ def never_passed(db: Database, changed: Mapping[str, str]) -> list[tuple[dict[st
 
 
 def changed_values(db: Database) -> dict[int, dict[str, Any]]:
-    """By id: `name`, `value`, `runs` and `failures`."""
+    """The `name`, `value`, `runs` and `failures` of each changed value, by its id."""
     rows = db.execute("SELECT id, name, value, runs, failures FROM changed ORDER BY name, value")
     return {row["id"]: {name: row[name] for name in ("name", "value", "runs", "failures")} for row in rows}
 

@@ -150,7 +150,7 @@ def rename_symptom(db: Database, old: Run, found: Verdict) -> list[Run]:
 
 
 def known_triggers(db: Database) -> list[Explanation]:
-    """Of the bugs that are not fixed, the simplest first."""
+    """The triggers of the bugs that are not fixed, the simplest first."""
     group = grouping(db)
     keys = {key for (key,) in db.execute("SELECT key FROM bugs WHERE state != 'fixed' AND merged_into IS NULL")}
     known = [each for each in group.by_run.values() if each.trigger is not None and group.key(each) in keys]

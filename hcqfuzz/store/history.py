@@ -28,7 +28,7 @@ class Tried(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        """For whatever reason: an unsupported plan wastes time too."""
+        """Any reason counts, because an unsupported plan wastes time too."""
         return self.verdict not in (None, "pass", "interrupted")
 
 
@@ -41,7 +41,7 @@ class Trigger(NamedTuple):
 
 
 class History:
-    """Of one backend at one scale."""
+    """What has been tried on one backend at one scale."""
 
     def __init__(self, db: Database, backend: str, scale: str) -> None:
         self.db, self.backend, self.scale = db, backend, scale

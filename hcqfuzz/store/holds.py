@@ -11,7 +11,7 @@ LONGEST_RETEST_SECONDS = 3600
 
 
 def holds(db: Database) -> dict[tuple[str, str], sqlite3.Row]:
-    """By the host and the card's key. A drain comes in front of a quarantine: a card that is lent out is not tested."""
+    """The hold of each host's card. A drain hides a quarantine, since a card that is lent out is not tested."""
     return {(row["host"], row["card"]): row for row in db.execute("SELECT * FROM holds ORDER BY state DESC")}
 
 

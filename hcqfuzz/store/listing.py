@@ -57,7 +57,7 @@ def recent_sightings(db: Database, bug: int) -> list[tuple[float, dict[str, str]
 
 
 def sightings_by_card(db: Database, bugs: list[int]) -> Counter[tuple[int, str, str]]:
-    """In fuzzing runs, by bug, host and device."""
+    """How many fuzzing runs showed each bug, by host and device."""
     query = "SELECT bug, host, devices, fuzzing FROM sightings WHERE bug IN (SELECT value FROM json_each(?))"
     counts = Counter[tuple[int, str, str]]()
     for bug, host, held, runs in db.execute(query, json.dumps(bugs)):

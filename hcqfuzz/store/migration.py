@@ -64,7 +64,7 @@ def migrate(db: sqlite3.Connection, schema: str) -> None:
 
 
 def explanation_of(db: sqlite3.Connection, bug: sqlite3.Row) -> Explanation:
-    """Its platform is left out, so that bugs which were minimised apart stay apart."""
+    """The platform is left out, so that bugs which were minimised apart stay apart."""
     example = db.execute("SELECT plan, facts FROM runs WHERE id = ?", (bug["example"],)).fetchone()
     plan, facts = map(json.loads, example or ("{}", "{}"))
     sequences = [*(plan.get("replay") or {}).get("choices", {}).values()]

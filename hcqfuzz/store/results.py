@@ -71,7 +71,7 @@ def finish_run(db: Database, number: int, outcome: Outcome, found: Verdict, **mo
 
 
 def file_as(db: Database, number: int, purpose: str) -> bool:
-    """For a run that was kept out of the bugs until now. True if it opened a new one."""
+    """Files a run that was kept out of the bugs until now. True if it opened a new one."""
     with db.transaction():
         found = get_run(db, number).found
         db.execute("UPDATE runs SET purpose = ?, verdict = NULL WHERE id = ?", purpose, number)

@@ -94,7 +94,7 @@ class Run:
 
     @property
     def plan_to_repeat(self) -> Plan:
-        """With the kernels that its search chose, the variant that it failed on, and its program as it was shrunk."""
+        """The plan with the kernels that the search chose, the failing variant, and the shrunk program."""
         plan, case = self.plan.without_secrets().with_rerun(repeats=self.number, altered=False), self.plan.case
         if self.kind == Kind.SLOW_PASS and plan.pass_seconds and (stall := plan.process.stall_seconds):
             # It may have been only just over its limit, and would then seem to come and go.
@@ -105,7 +105,7 @@ class Run:
 
     @property
     def plan_to_take_elsewhere(self) -> Plan:
-        """For another tinygrad, on which the same seed would draw other optimisations."""
+        """The plan for another tinygrad, on which the same seed would draw other optimisations."""
         plan, by_shape = self.plan_to_repeat, self.facts.by_shape
         replay = replace(plan.case.replay or Replay(), elsewhere=True, by_shape=by_shape)
         return plan.with_case(replay=replay) if by_shape or plan.case.replay else plan

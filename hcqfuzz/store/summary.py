@@ -51,7 +51,7 @@ def not_tried(db: Database) -> list[dict[str, Any]]:
 
 
 def counters(db: Database, column: str) -> list[tuple[str, str, str, float]]:
-    """Of runs, seconds or cases, by host, spec and verdict."""
+    """The totals of runs, seconds or cases, by host, spec and verdict."""
     return list(map(tuple, db.execute(f"SELECT host, spec, verdict, {column} FROM counters")))
 
 

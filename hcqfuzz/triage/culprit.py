@@ -55,7 +55,7 @@ def from_stack(evidence: Evidence) -> Culprit | None:
 
 
 def file_of(frame: Frame) -> str:
-    """Within the package. Empty for a frame that is not tinygrad's."""
+    """The frame's file within the package, or nothing if the frame is not tinygrad's."""
     return frame.path.rpartition("tinygrad/")[2] if frame.tinygrads else ""
 
 

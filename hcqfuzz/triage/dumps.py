@@ -22,7 +22,7 @@ class Dump(NamedTuple):
 
 
 def main_stack(log: str, lines: Sequence[str], start: int, owners: Owners) -> Dump:
-    """Of the thread that got the signal, or else the main one, which is printed last."""
+    """The stack of the thread that got the signal, or else of the main one, which is printed last."""
     threads: list[Dump] = []
     current = None
     for row, line in enumerate(lines[start : start + MOST_DUMP_LINES], start):

@@ -180,7 +180,7 @@ def set_up(chain: Chain) -> Verdict | None:
 
 
 def is_mistake(error: Raised) -> bool:
-    """Of a script that does not fit this tinygrad or is no Python, or of a setting that tinygrad cannot parse."""
+    """Whether the script does not fit this tinygrad or is no Python, or a setting cannot be parsed."""
     theirs = [frame for frame in error.frames if frame.tinygrads and not frame.function.endswith("wrapper")]
     if theirs:
         return error.kind == "ValueError" and str(theirs[-1]) == "getenv (helpers.py)"

@@ -254,7 +254,7 @@ class Evidence:
         return next((line for line in reversed(self.stderr[:noise]) if not SUMMARY.match(line)), "")
 
     def trainers_verdict(self) -> Verdict | None:
-        """Of our trainer, when it was run by hand."""
+        """The verdict that our trainer prints when it is run by hand."""
         said = re.fullmatch(
             r"(wrong-result|non-finite|setup-error|unsupported): (.+?)(?:: (step .*))?", self.last_words()
         )

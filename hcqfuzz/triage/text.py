@@ -28,7 +28,7 @@ PREFIXES = re.compile(
 
 
 def numbered_lines(log: str) -> list[tuple[int, str]]:
-    """Those that are not empty, each with its number in the log."""
+    """The lines that are not empty, each with its number in the log."""
     lines = log.translate(SPACES).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     # Colour can make a line several times longer than it looks.
     plain = ((n, ESCAPES.sub("", line[: 4 * LONGEST_LINE])[:LONGEST_LINE]) for n, line in enumerate(lines, 1) if line)
@@ -62,14 +62,14 @@ VARYING: Masks = [
 
 
 def mask(message: str, masks: Masks = VARYING) -> str:
-    """For a signature."""
+    """Takes out of a message what would differ between two signatures of one failure."""
     for pattern, replacement in masks:
         message = re.sub(pattern, replacement, message)
     return message
 
 
 def brief(*lines: str) -> str:
-    """For a title: the message's first line as it can be searched for, with any graph in it left out."""
+    """The message's first line for a title: as it can be searched for, with any graph in it left out."""
     kept, rest = "", "\n".join(lines)
     while graph := GRAPH.search(rest.partition("\n")[0]):
         kept, rest, depth = f"{kept}{rest[: graph.end()]}…)", rest[graph.end() :], 1

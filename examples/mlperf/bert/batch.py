@@ -40,4 +40,4 @@ class Source(Protocol):
     def next_batch(self) -> Batch: ...
 
     def eval_batches(self) -> Iterator[tuple[Batch, int]]:
-        """Each with the number of its rows that count. The others fill it up."""
+        """Each batch comes with the number of its rows that count. The other rows fill it up."""

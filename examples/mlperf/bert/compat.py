@@ -105,7 +105,7 @@ def track_peak_memory() -> Callable[[], int | None]:
 
 
 def dropout_mask(after: Tensor, *before: Tensor) -> Tensor:
-    """Of the dropout between these tensors and that one. tinygrad stores it anyway, so reading it is free."""
+    """The mask of the dropout between these tensors and that one. tinygrad stores it, so reading it is free."""
     queue, ends = [after.uop], {tensor.uop for tensor in before}
     for node in queue:
         if node.op.name in ("CONTIGUOUS", "AFTER") and node.dtype == dtypes.bool:  # the second since 0.15

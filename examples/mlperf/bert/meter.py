@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
 
 def waited_seconds() -> float:
-    """For a core, so far."""
+    """How long this process has waited for a core so far."""
     with suppress(OSError):
         return int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
     return 0.0

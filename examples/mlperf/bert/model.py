@@ -57,7 +57,7 @@ class Bert:
         return Outputs(logits, {head: cross_entropy(own, labels[head]) for head, own in logits.items()})
 
     def loss(self, batch: Sequence[Tensor], parts: int, all_answers: Tensor) -> Tensor:
-        """Of one of so many equal parts of a batch. `all_answers` are the weights of the masked words of all parts."""
+        """The loss of one of a batch's equal parts. `all_answers` weighs the masked words of all the parts."""
         losses = self(batch).losses
         pairs = losses[SENTENCES].mean() / parts if parts > 1 else losses[SENTENCES].mean()
         return pairs if self.shape.classifies else (losses[WORDS_HEAD] * batch[5]).sum() / all_answers.sum() + pairs
@@ -95,7 +95,7 @@ class Bert:
         return self.norm(residual + self.dropout(self.dense(x, f"{name}.dense")), f"{name}.LayerNorm")
 
     def call(self, layer: Any, x: Tensor, *names: str) -> Tensor:
-        """With several names, on their weights joined."""
+        """Applies a layer. If it has several names, their weights are joined."""
         weight, bias = (Tensor.cat(*each) if each[1:] else each[0] for each in self.weights_of(names))
         if self.spelling.functions != "none":
             layer = function(precompile=self.spelling.functions == "precompiled")(layer)

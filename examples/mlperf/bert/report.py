@@ -16,7 +16,7 @@ def emit(event: str, **fields: Any) -> None:
 
 @contextmanager
 def busy(doing: str) -> Iterator[None]:
-    """For long work that is not tinygrad's, and so must never be taken for a hang of tinygrad."""
+    """Marks long work that is not tinygrad's, and so must never be taken for a hang of tinygrad."""
     done = threading.Event()
 
     def report() -> None:

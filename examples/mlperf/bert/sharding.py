@@ -73,7 +73,7 @@ class ShardedLAMB(LAMB):
         return results
 
     def finish_step(self) -> None:
-        """In a schedule of its own. In the step's, tinygrad takes several times as long over the graph."""
+        """This has a schedule of its own, because in the step's tinygrad takes several times as long."""
         if changed := [tensor.assign(tensor.detach() - gathered(change)) for tensor, change in self.to_gather]:
             Tensor.realize(*changed)
         self.to_gather = []

@@ -26,7 +26,7 @@ class Variant(NamedTuple):
 
 
 def random_variant(kernel: Kernel, rng: random.Random, most: int) -> Variant:
-    """From one to `most` optimisations that tinygrad accepts, if the kernel allows that many."""
+    """Draws from one to `most` optimisations that tinygrad accepts, if the kernel allows that many."""
     widest = min(rng.choice(WIDTHS), max(8, MOST_UNROLLED_NODES // len(kernel.nodes)))
     renderer, scheduler, wanted = kernel.renderer, kernel.unoptimised, rng.randint(1, most)
     names = ["UPCAST", "UPCAST", "UNROLL", "UNROLL"] + ["PADTO"] * bool(setting("BEAM_PADTO"))  # opt-in, as for BEAM

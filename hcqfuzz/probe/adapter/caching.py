@@ -136,7 +136,7 @@ class Packer(pickle.Pickler):
 
 class Unpacker(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        """Only tinygrad's plain data."""
+        """Only tinygrad's plain data may be loaded."""
         found = super().find_class(module, name) if module.startswith("tinygrad.") and "." not in name else None
         if isinstance(found, type) and (
             is_dataclass(found) or issubclass(found, enum.Enum) or module.endswith(".dtype")

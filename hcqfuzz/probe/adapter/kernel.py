@@ -130,7 +130,7 @@ class Kernel:
 
     @cached_property
     def shape(self) -> str:
-        """Its loops and buffers. Unlike its key, they mostly stay the same in another tinygrad."""
+        """The kernel's loops and buffers. Unlike its key, they mostly stay the same in another tinygrad."""
         loops = "x".join(str(int(loop.vmax) + 1) for loop in self.unoptimised.rngs)
         return f"{loops} of {' '.join(str(size_and_type(node)[0]) for _, node in sorted(self.parameters.items()))}"
 

@@ -29,7 +29,7 @@ def is_watched(file: str) -> bool:
 
 
 def points_in(code: CodeType) -> dict[tuple[int, int], str]:
-    """By a branch's offset and side. What runs whenever its module is imported has none."""
+    """The points by a branch's offset and side. Code that runs whenever its module is imported has none."""
     if not is_watched(code.co_filename) or not code.co_flags & inspect.CO_OPTIMIZED or code.co_name == "__annotate__":
         return {}
     file, first = within_package(code.co_filename), code.co_firstlineno
@@ -70,7 +70,7 @@ def watch_points(lines: Mapping[str, Collection[int]]) -> None:
         return None if point and hits[point] < MOST_HITS else monitoring.DISABLE
 
     def returned(code: CodeType, offset: int, result: object) -> object:
-        """From the loop that tries each rule. Where none has fired, it ends by another instruction."""
+        """Sees a return from the loop that tries each rule. If none has fired, it ends by another instruction."""
         if result is None:
             return monitoring.DISABLE
         HIT.update(point_of(each) for each in sys._getframe(1).f_locals.values() if type(each) is ops.UPat)
@@ -88,14 +88,14 @@ def watch_points(lines: Mapping[str, Collection[int]]) -> None:
 
 
 def take_reached() -> list[str]:
-    """Those since the last call."""
+    """The points that were reached since the last call."""
     points = list(HIT)
     HIT.clear()
     return points
 
 
 def watched_points() -> list[str]:
-    """Those of the modules that have been imported."""
+    """The points of the modules that have been imported."""
 
     def within(code: CodeType) -> Iterator[str]:
         yield from points_in(code).values()

@@ -48,7 +48,7 @@ class Rewrites:
         return found
 
     def advancing(self) -> list[Pass]:
-        """Those that have finished more nodes of the graph that they were given, since the last look."""
+        """The passes that have finished more nodes of the graph that they were given, since the last look."""
         found = []
         for context, root in self.lasting():
             this = self.seen[context]

@@ -6,7 +6,7 @@ from .kernel import internal
 
 
 def jit_classes() -> tuple[Any, Any]:
-    """That of a jitted function, and that of its `captured`."""
+    """The class of a jitted function, and the class of its `captured`."""
     jit = internal("engine.jit")
     return getattr(jit, "_TinyJit", jit.TinyJit), jit.CapturedJit
 

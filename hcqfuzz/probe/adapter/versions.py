@@ -28,5 +28,5 @@ def source_of(program: Any) -> str:
 
 
 def calls_kernels_directly(device: Any) -> bool:
-    """On the CPU, from the calling thread. In 0.13 they go through a queue to threads, which a fork leaves behind."""
+    """Whether the calling thread runs CPU kernels. In 0.13 other threads do, which a fork leaves behind."""
     return bool(device.device == "CPU" and hasattr(device, "runtime_t") and "__call__" in vars(device.runtime_t))

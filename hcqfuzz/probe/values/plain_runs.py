@@ -79,7 +79,7 @@ class PlainRuns:
             return read
 
     def reads(self, afresh: bool) -> tuple[list[Read], bool]:
-        """Of two plain runs and a reordered one, and whether any of that is from an earlier time."""
+        """What two plain runs and a reordered one have read, and whether any of that is from an earlier time."""
         with tempfile.TemporaryDirectory() as scratch:
             (folder := Path(self.cache).parent / "values" if self.cache else Path(scratch)).mkdir(
                 parents=True, exist_ok=True

@@ -85,7 +85,7 @@ def power(a: Array, b: Array) -> Any:
 
 
 def spellings(op: Op, symbol: str, in_place: bool = True, reverse: bool = True) -> list[Op]:
-    """As an operator with a number on either side, as a method, and in place."""
+    """Spells an operation as an operator with a number on either side, as a method, and in place."""
     op = replace(op, operands=BOTH, symbolic=True, owns=True, kind=op.cause)
 
     def either_way(d: Draw) -> Call:

@@ -80,7 +80,7 @@ def subscript(x: Array, index: tuple[Any, ...]) -> Array:
 
 
 def advanced_index(d: Draw, x: Value) -> tuple[Any, ...]:
-    """Without plain integers, as numpy counts those among the arrays and PyTorch and tinygrad do not."""
+    """The index has no plain integers, which numpy counts among the arrays and PyTorch and tinygrad do not."""
     shape = tuple(d.pick(1, 2, 3) for _ in range(d.pick(1, 1, 2)))
     chosen = [axis % x.ndim for axis in d.axes(x)][: d.pick(1, 1, 2, 3)]
     index: list[Any] = [place if isinstance(place := span(d, size), slice) else slice(None) for size in x.shape]

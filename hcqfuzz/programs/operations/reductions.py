@@ -54,7 +54,7 @@ def scan(function: Callable[[Array, int], Any]) -> Callable[..., Any]:
 
 
 def tame(x: Array) -> Array:
-    """So that no order of multiplying overflows or vanishes, even in half."""
+    """Holds values to a range in which no order of multiplying overflows or vanishes, even in half."""
     if x.dtype == float:
         logarithms = np.log(np.abs(x[x != 0]))
         require(max(logarithms[logarithms > 0].sum(), -logarithms[logarithms < 0].sum()) < 9, "the product is wild")

@@ -52,7 +52,7 @@ def run_within(command: Sequence[str], env: Mapping[str, str], seconds: float, m
 
 
 def record(command: Sequence[str], folder: Path, seconds: float, memory: int) -> tuple[Recording, Exit]:
-    """Of a command with several processes, that of one with an exception, or else the longest."""
+    """If the command has several processes, this records one with an exception, or else the longest."""
     folder.mkdir()
     env = os.environ | {"HCQFUZZ_RECORD": str(folder), "HCQFUZZ_EVENTS": os.devnull}
     ended, recordings = run_within(command, env, seconds, memory), [Recording()]
@@ -63,7 +63,7 @@ def record(command: Sequence[str], folder: Path, seconds: float, memory: int) ->
 
 
 def run_alone(script: str, folder: Path, seconds: float, memory: int) -> Exit:
-    """Without the probe, a cache or any of the run's settings."""
+    """Runs the script without the probe, a cache or any of the run's settings."""
     (file := folder / "script.py").write_text(script)
     path = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if not each.endswith("/probe/site")]
     env = {name: os.environ[name] for name in MACHINE if name in os.environ}

@@ -61,7 +61,7 @@ def largest_tensor(program: Program) -> int:
 
 
 def at_sizes(program: Program) -> Iterator[Program]:
-    """If it is large, first with each long axis made short in the same way everywhere. Then as it was recorded."""
+    """A large program comes first with each long axis made short in one way everywhere, then as recorded."""
     if largest_tensor(program) > LARGE:
         long = sorted({size for shape in shapes_of(program) for size in shape if size > USUAL_SIZE})
         shorter = {size: min(size, 4 * (rank + 2)) for rank, size in enumerate(long)}  # two or four devices divide it

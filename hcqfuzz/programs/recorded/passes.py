@@ -44,7 +44,7 @@ def without(program: Program, part: list[Statement], reference: NumpyRun) -> Pro
 
 
 def smaller_parts(program: Program, reference: NumpyRun, failure: Result) -> Candidates:
-    """Without a half of its statements, then without a quarter, and so on."""
+    """Gives the program without a half of its statements, then without a quarter, and so on."""
     statements = [each for each in walk(program) if each.op != "data" and not each.body]
     size = len(statements)
     while size > 1:

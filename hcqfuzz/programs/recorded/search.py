@@ -31,7 +31,7 @@ from .passes import PASSES, SHORT
 from .recording import Recording
 from .slices import Slicer
 
-# Of processor time: for the slices, for shrinking one of them, for shrinking the whole recording, and for a script.
+# Processor time for the slices, for shrinking one of them, for shrinking the whole recording, and for a script.
 SLICES_SECONDS, SHRINK_SECONDS, WHOLE_SECONDS, SCRIPT_SECONDS = 120, 30, 180, 10
 MOST_ATTEMPTS, MOST_STATEMENTS = 1000, 3000
 MOST_LINES = 30
@@ -78,7 +78,7 @@ class Search:
         return self.oracle.attempt(program, reference)
 
     def fillings(self, program: Program) -> Iterator[tuple[Program, NumpyRun]]:
-        """With inputs of several scales. Their kernels are the same, so all but the first cost little."""
+        """Fills in inputs of several scales. Their kernels are the same, so all but the first cost little."""
 
         def valid(programs: Sequence[Program]) -> Iterator[tuple[Program, NumpyRun]]:
             for each in map(tidied, programs):
@@ -121,7 +121,7 @@ class Search:
         return shrinker.smallest(failing)
 
     def confirmed(self, failing: Failing) -> str | None:
-        """Its script, if that is short and shows the failure in a process of its own."""
+        """The failure's script, if that is short and shows the failure in a process of its own."""
         if (count := len(list(walk(failing.program)))) > SHORT:
             self.problem = f"The shortest part of the run that still fails has {count} statements."
             return None

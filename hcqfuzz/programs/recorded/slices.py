@@ -70,7 +70,7 @@ class Slicer:
         return list(found.values())
 
     def cones(self, size: int) -> list[Program]:
-        """Each overlaps the next by half, so that a short chain lies whole in one of them."""
+        """Each cone overlaps the next by half, so that a short chain lies whole in one of them."""
         covered, found = set[int](), list[Program]()
         for root in reversed(self.roots):
             if root not in covered:

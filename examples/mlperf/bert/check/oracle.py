@@ -28,7 +28,7 @@ class ExpectedStep:
 
 
 def own_noise(squares: Array) -> Array:
-    """Of each value, from its squared errors. A pass or two say little of one value, but much of its row and column."""
+    """The noise of each value, from its squared errors. A pass or two say more of its row and column."""
     if squares.ndim == 2 and (usual := squares.mean()):
         rows, columns = (np.maximum(squares.mean(axis, keepdims=True), usual) for axis in (1, 0))
         squares = np.maximum(squares, rows * (columns / usual))

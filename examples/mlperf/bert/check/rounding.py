@@ -91,7 +91,7 @@ def norm_error(size: int) -> float:
 
 
 def summing_errors(terms: Array, sums: FloatType) -> Array:
-    """Of adding each row's terms one by one. The running sum lies on a grid, so each term is rounded to that grid."""
+    """The errors of adding each row's terms one by one. Each term is rounded to the grid of the running sum."""
     _, exponents = np.frexp(np.maximum(np.abs(np.cumsum(terms, axis=-1)), sums.smallest))
     grid = np.ldexp(sums.unit, exponents)
     return np.asarray((np.rint(terms / grid) * grid - terms).sum(axis=-1))

@@ -50,7 +50,7 @@ def csv_rows(lines: Iterator[str], first: int, separator: str) -> Rows:
 
 
 def find_header(lines: Iterator[str]) -> tuple[int, str, list[int], list[str]]:
-    """Its line number, its separator, which columns have the label and the sentences, and its cells."""
+    """Gives the header's line number, its separator, the columns of label and sentences, and its cells."""
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
         for separator in "\t,;":
             names = [re.sub(r"[\W_]", "", name.lower()) for name in line.split(separator)]

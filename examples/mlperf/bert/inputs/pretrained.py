@@ -30,7 +30,7 @@ HEAD_WIDTH = 64  # in every published BERT; a file with no config.json beside it
 
 
 def read_tensors(file: Path) -> Arrays:
-    """Those that hold floats, as float32."""
+    """Gives the tensors that hold floats, as float32."""
 
     def floats(dtype: str, data: bytes) -> Array:
         if dtype == "BF16":
