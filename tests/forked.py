@@ -1,5 +1,6 @@
 """Runs the command line in a process forked from one that has imported it, which saves a second for each call."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -20,7 +21,10 @@ def child(words, folder, env, stdout, stderr):
     for descriptor, file in enumerate([stdout, stderr], 1):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), descriptor)
     sys.argv = [main.__code__.co_filename, *words]
-    sys.exit(main())
+    sys.path.insert(0, str(folder))  # as `python -m` does
+    status = main()
+    gc.collect()  # which closes the store, as the interpreter's own exit would
+    sys.exit(status)
 
 
 def call(words, folder, env, seconds):

@@ -86,9 +86,9 @@ def test_the_api_and_metrics_agree_with_the_command_line(lab):
 
 
 def test_a_value_whose_runs_were_unsupported_is_told_from_one_that_was_never_tried(lab):
-    body = "knobs = [Knob('MODE', 0, [1, 2])]; timeout = 60; cmd = ['python3', '-c', 'raise NotImplementedError']"
-    lab.write("made.py", f"from hcqfuzz import *\nclass Made(KnobSpec): {body}")
-    lab.fuzz("--specs=made.py", "--plain", "--set=MODE=1", runs=2)
+    event = '{"event": "failure", "verdict": "unsupported", "title": "refused"}'
+    flag = lab.spec(f"print({event!r}, file=open(os.environ['HCQFUZZ_EVENTS'], 'w')); sys.exit(1)")
+    lab.fuzz(flag, "--set=MODE=1", runs=2)
     assert b"unsupported in 2 of the latest runs" in get(lab.dashboard(), "/coverage")
 
 

@@ -91,6 +91,7 @@ def test_an_empty_value_unsets_a_setting(lab):
     assert not env.keys() & {"PCONTIG", "BS", "GPUS"}
 
 
+@pytest.mark.slow
 def test_an_honest_tf32_product_is_right_and_is_wrong_only_where_tf32_is_not_allowed(lab):
     truncating = """
         import struct

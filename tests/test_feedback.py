@@ -30,6 +30,7 @@ def entry(program, *points):
     return {"program": to_json(program) | {"depth": "graphs", "settings": []}, "points": list(points)}
 
 
+@pytest.mark.slow
 def test_a_campaign_keeps_a_corpus_goes_on_from_it_and_shows_what_it_has_reached(lab):
     assert "No small program" in lab.call("coverage").stdout
     flags = ["--spec=BertPieces", "--plain", *pins("PROGRAMS=25")]

@@ -109,6 +109,7 @@ def test_sizes_are_lowered_so_that_one_fault_under_many_plans_is_one_bug(lab):
     assert lab.json("show", bug["example"])["env"]["STEPS"] == "1"
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_gets_its_hit_rate_and_its_exact_trigger(lab):
     lab.fuzz(lab.spec(FLAKY + "sys.exit(flaky and 'F' in os.environ)"), *pins(HARMLESS))
     found = lab.json("minimize", "b1", "--jobs=1")

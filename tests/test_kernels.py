@@ -27,6 +27,7 @@ def fuzz(lab, settings, fault=None, script=MATMULS):
     return lab.fuzz(lab.spec(script), *pins(settings), *planted)[0]
 
 
+@pytest.mark.slow
 def test_a_replay_builds_the_same_kernels_without_a_search(lab):
     searched = fuzz(lab, MODES["beam"] + " NOOPT=1")  # so that what BEAM picks is never what it would be without
     assert searched["verdict"] == "pass" and searched["checks"]["candidates"] > 20
@@ -81,6 +82,7 @@ def test_a_faulty_optimisation_is_found_shrunk_and_shown_again(lab, mode, fault,
         assert bool(subprocess.run([reproducer], env=env).returncode) == fails
 
 
+@pytest.mark.slow
 def test_one_faulty_optimisation_is_one_bug_whatever_it_spoils(lab):
     first = fuzz(lab, MODES["variants"], KERNEL_FAULTS["rare-upcast"])
     shutil.rmtree(lab.folder / "planted")
@@ -180,6 +182,7 @@ def test_another_order_of_summing_is_no_failure_even_under_an_exponential(lab):
     assert run["verdict"] == "pass" and run["checks"]["variants"] > 20
 
 
+@pytest.mark.slow
 def test_a_slow_compiler_at_work_on_a_large_kernel_is_no_hang(lab):
     script = """
         from tinygrad.device import Compiler

@@ -30,6 +30,7 @@ def timed(lab):
     return timed
 
 
+@pytest.mark.slow
 def test_real_cells_have_their_figures_or_their_bug_in_every_form(lab):
     flags = ["matrix", "--mode=infer", "--precision=float32", *pins("NOOPT=1 BENCHMARK=5")]
     one, two = lab.json(*flags, "--gpus", "1", "2", "--strategy", "data")

@@ -85,6 +85,7 @@ def test_a_crash_has_one_culprit_and_one_piece_of_evidence_everywhere(lab):
         return lab.json("show", "b1")["culprit"]
 
     assert culprit_after("bytes = NULL") == culprit  # its logs were thinned away
+    (lab.folder / "runs/logs/r1/passages.json").unlink()
     assert culprit_after("bytes = 1, facts = json_remove(facts, '$.culprit')") == culprit  # an older store
 
 

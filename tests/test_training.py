@@ -83,6 +83,7 @@ def test_fine_tuning_reaches_its_target_f1(lab):
     assert run["verdict"] == "pass" and run["metrics"]["accuracy"] >= 0.85 and "reference" in run["checks"]
 
 
+@pytest.mark.slow
 def test_inference_is_checked_in_whole_and_by_a_few_rows(lab):
     planted = plant(SILENT_FAULTS["stale-jit-input"], lab.folder / "planted")
     assert lab.train(PROBES, spec="BertInfer")["checks"] == {"eval": 4}

@@ -110,8 +110,8 @@ def test_a_minimisation_stays_on_the_commit_where_it_began(lab):
     flags = [lab.spec(script), "--tinygrad=repo", "--follow=main", *pins("E=1 F=1 G=1"), "--jobs=1"]
     lab.start("run", *flags, stdout=subprocess.DEVNULL)
     wait_until(lambda: any(bug["minimised"] for bug in lab.json("bugs")))
+    wait_until(lambda: len(lab.json("show", "b1")["revisions"]) == 2)
     bug = lab.json("show", "b1")
-    assert len(bug["revisions"]) == 2
     assert bug["trigger"] == {"F": "1"} and bug["run"]["toolchain"]["commit"] == first
 
 

@@ -160,7 +160,7 @@ def summarise(args: Namespace, db: Database, view: View) -> None:
         main = [bug for bug in bugs if not bug.is_minor] or bugs
         out.print(text(f"{count(len(bugs), 'bug')}, {new} new:", "bold"), bug_table(main), sep="\n")
         if minor := len(bugs) - len(main):
-            rest = f"{minor} more: from an unfinished setting or an old library. `{command('bugs', args.dir)}` has all."
+            rest = f"{minor} more, of unfinished settings or old libraries: `{command('bugs', args.dir)}`."
             out.print(text(rest), soft_wrap=True)
         scripts = [(bug, script) for bug in main[:MOST_SHOWN] if (script := example_run(db, bug).facts.script)]
         shown, script = min(scripts, key=lambda each: len(each[1]), default=(main[0], ""))

@@ -179,7 +179,9 @@ class Session:
             fields["script"] = script(program, result, settings())
             if inquires:
                 fields["culprit"] = Inquest(self.worker, fields["script"]).of(result)
-                fields["title"] += f", in {name}" if (name := (fields["culprit"] or {}).get("name")) else ""
+                name = (fields["culprit"] or {}).get("name")
+                if name and not re.search(rf"\b{re.escape(name)}\b", result.title):
+                    fields["title"] += f", in {name}"
         emit("result", program=to_json(program, is_shrunk), **fields)
         self.known.add(result.signature)
 

@@ -39,6 +39,7 @@ HEAD_START_SECONDS = 600
 CASES_EARN = 0.1  # of the time for investigation that other runs do, as their failures come shrunk
 HEARTBEAT_SECONDS = 5
 GRACE_SECONDS = 10  # after --for, to confirm the last runs' failing cases
+CONFIRMING_SECONDS = 4  # for one of them, on a slow core
 LOCAL_FOLLOW_SECONDS, REMOTE_FOLLOW_SECONDS = 2, 60
 FATAL = (StoreLost, sqlite3.DatabaseError, BrokenPipeError)  # there is nowhere to put results
 
@@ -102,7 +103,8 @@ class Daemon:
                     done, workers = wait(workers, 0.1, FIRST_EXCEPTION)
                     for worker in done:
                         worker.result()
-                    if (spare := (campaign.seconds or math.inf) - (time.monotonic() - self.started)) <= 0:
+                    spare = (campaign.seconds or math.inf) - (time.monotonic() - self.started)
+                    if spare <= 0 or spare + GRACE_SECONDS <= self.seconds_to_confirm():
                         runner.grace = runner.grace if runner.stop.is_set() else threading.Event()
                         runner.stop.set()
                     if runner.grace and spare <= -GRACE_SECONDS:
@@ -110,6 +112,11 @@ class Daemon:
             finally:
                 runner.stop.set()
         self.keep_house()
+
+    def seconds_to_confirm(self) -> float:
+        """What the runs under way would need for their new bugs, which are the failing cases that have a script."""
+        failed = (list(run.job.events.cases.failed.values()) for run in list(self.runner.active.values()))
+        return CONFIRMING_SECONDS * max((sum(bool(case.script) for case in own) for own in failed), default=0)
 
     def keep_house(self) -> None:
         runner, budget = self.runner, self.campaign.disk_budget

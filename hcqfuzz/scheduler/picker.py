@@ -63,7 +63,7 @@ class Pick(NamedTuple):
 
 
 class Picker:
-    """The next spec is the one that is least ahead of its portion."""
+    """The next spec is the one that is least ahead of its portion, once each of the heaviest has run."""
 
     def __init__(
         self, specs: Sequence[type[TestSpec]], campaign_seed: int, blind_share: float, each_first: bool
@@ -84,10 +84,11 @@ class Picker:
             ready = [share for share in self.shares if share.spec in allowed and share.rests_until <= now]
             if not ready:
                 return None
+            heaviest = max(share.weight for share in ready)
             share = min(
                 ready,
                 key=lambda each: (
-                    self.each_first and each.picks > 0,
+                    each.picks > 0 or not (self.each_first or each.weight == heaviest),
                     each.ahead(now) / portions[each.spec],
                     -each.weight,
                 ),
