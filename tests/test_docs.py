@@ -75,6 +75,11 @@ def test_a_findings_script_shows_it(verdict, symptom, trigger):
     assert done.returncode and ("SIGSEGV" in symptom or signs.get(verdict, symptom.split()[0]) in done.stderr)
 
 
+def test_the_readmes_bug_is_real():
+    (script,) = blocks("../README.md", "python")
+    assert "AssertionError" in run_script(script).stderr
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):

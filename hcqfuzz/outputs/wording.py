@@ -53,7 +53,8 @@ def show_revision(revision: Mapping[str, Any]) -> str:
 
 
 def show_culprit(culprit: Culprit) -> str:
-    place = culprit.name and f"{culprit.name} at tinygrad/{culprit.file}" + f":{culprit.line}" * bool(culprit.line)
+    name = culprit.name.removesuffix(f" of {culprit.file}:{culprit.line}")  # as a lambda is named
+    place = name and f"{name} at tinygrad/{culprit.file}" + f":{culprit.line}" * bool(culprit.line)
     return "; ".join([place or "no function is established", *[f"stage: {culprit.stage}"] * bool(culprit.stage)])
 
 

@@ -162,7 +162,8 @@ def keep_script(
     db.execute("UPDATE runs SET facts = json_patch(facts, ?) WHERE id = ?", json.dumps(facts), number)
     if culprit and culprit.name:
         for table, key in (("runs", "id"), ("bugs", "example")):
-            db.execute(f"UPDATE {table} SET title = title || ? WHERE {key} = ?", f", in {culprit.name}", number)
+            add = f"UPDATE {table} SET title = title || ?1 WHERE {key} = ?2 AND NOT instr(title, ltrim(?1, ','))"
+            db.execute(add, f", in {culprit.name}", number)
 
 
 def runs_with_logs(db: Database) -> list[Run]:
