@@ -184,6 +184,7 @@ X = data("x", [1.0, 0.0, 3.0])
 UNDEFINED = {
     "signed overflow": (data("x", [127], "int8"), step("y", "+", "$x", 1)),
     "division by zero": (data("x", [0], "int32"), step("y", "//", 1, "$x")),
+    "an index beyond int64": (data("x", [1.0]), data("i", [2**64 - 1], "uint64"), step("y", "gather", "$x", 0, "$i")),
     "a cast that overflows": (data("x", [300.0]), step("y", "cast", "$x", dtype="uint8")),
     "a shift by the width": (data("x", [1], "uint8"), step("y", "<<", "$x", 8)),
     "a gradient at a kink": (X, step("y", "relu", "$x"), step("s", "sum", "$y"), step("g", "gradient", "$s", "$x")),

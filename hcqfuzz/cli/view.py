@@ -68,7 +68,8 @@ class View(Listener):
         elif after.trigger is None:
             news = f"did not show again in {count(after.tries, 'run')}"
         else:
-            news = f"needs {show_trigger(after)}; it showed in {after.hits} of {after.tries} reruns"
+            needs = show_trigger(after) if after.trigger else "no setting"
+            news = f"needs {needs}; it showed in {after.hits} of {after.tries} reruns"
         self.out.print(text(f"{before.id} {news}", "bold cyan"), soft_wrap=True)
 
     def exit_code(self, db: Database, fail_on: str) -> int:

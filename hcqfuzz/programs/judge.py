@@ -69,7 +69,7 @@ class Result:
 def masked(message: str) -> str:
     """A message's first words, without the numbers, shapes, types and graphs that differ between programs."""
     text = re.split(r"[(\[{]|(?<!')<|UOp\(|dtypes\.", message.strip().partition("\n")[0])[0]
-    text = re.sub(r"Ops\.\w+", "a node", text)
+    text = re.sub(r"\b[Er](_\w+)+", "a kernel", re.sub(r"Ops\.\w+", "a node", text))
     return re.sub(r"-?\b(0x)?\d[\da-f.]*|\b(inf|nan)\b", "N", text).strip(" :=,")[:100]
 
 

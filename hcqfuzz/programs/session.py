@@ -68,10 +68,12 @@ def own_faults() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        # The title has the place, because a run that passes keeps no log.
+        frame = [each for each in traceback.extract_tb(error.__traceback__) if "/programs/" in each.filename][-1]
         emit(
             "result",
             verdict="setup-error",
-            title=f"hcqfuzz failed on a program: {error!r}"[:200],
+            title=f"hcqfuzz failed on a program, in {Path(frame.filename).name}:{frame.lineno}: {error!r}"[:200],
             log=traceback.format_exc(),
         )
 

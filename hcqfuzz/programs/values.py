@@ -139,10 +139,10 @@ class Application:
             array = array_of(leaf)
             return array.item() if leaf.is_symbol else array.astype(np.int64) if array.dtype == object else array
 
-        call = self.statement if len(values_in(self.statement)) == 0 else self.without_operands.mapped(plain)
-        args = [operands.get(place, item) for place, item in enumerate(call.args)]
-        kwargs = {key: operands.get(key, item) for key, item in call.kwargs.items()}
         try:
+            call = self.statement if len(values_in(self.statement)) == 0 else self.without_operands.mapped(plain)
+            args = [operands.get(place, item) for place, item in enumerate(call.args)]
+            kwargs = {key: operands.get(key, item) for key, item in call.kwargs.items()}
             result = self.op.meaning(*args, **kwargs)
             require(isinstance(result, tuple | list) == (self.statement.part is not None), "not one result")
             result = result if self.statement.part is None else result[self.statement.part]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from statistics import mode
 from typing import NamedTuple
 
 from .frames import Frame, Owners, site
@@ -46,14 +47,17 @@ def fatal_error(log: str, lines: Sequence[str], owners: Owners) -> Dump | None:
 
 
 def stuck_stack(lines: Sequence[str], owners: Owners) -> Dump:
-    """The first sample of the stuck process. Its frames are those that all samples share."""
+    """The first whole sample of the stuck process. Its frames are those that all samples share."""
     samples: dict[str, list[Dump]] = {}
     for row, line in enumerate(lines):
         if line.startswith("Process ") and (sample := main_stack("stacks", lines, row + 1, owners)).frames:
             samples.setdefault(line, []).append(sample)
     shared = []
-    for first, *others in samples.values():
-        stacks = [each.frames for each in others if each.frames[0] == first.frames[0]]  # it may have died during one
+    for own in samples.values():
+        # A sample is cut short if the process dies during it, or is just entering a function.
+        outermost = mode(each.frames[0] for each in own)
+        first, *others = (each for each in own if each.frames[0] == outermost)
+        stacks = [each.frames for each in others]
         shared.append(first._replace(frames=[f for f in first.frames if all(f in stack for stack in stacks)]))
     return min(shared, key=idleness, default=Dump("stacks", [], []))
 
