@@ -172,13 +172,16 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the cores are for the runs
-    gc.set_threshold(100_000)  # imports and long lists make many objects, and none that are garbage
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
         resolve_options(args)
-        status: int = import_module(f"{__package__}.{args.command}").main(args)
+        gc.disable()  # imports make many objects, and none that are garbage
+        command = import_module(f"{__package__}.{args.command}")
+        gc.freeze()
+        gc.enable()
+        status: int = command.main(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own flush fails again

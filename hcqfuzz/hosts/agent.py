@@ -82,7 +82,7 @@ class Agent:
 
     def toolchain(self, wanted: Toolchain) -> tuple[Toolchain, int]:
         known = self.toolchains.get(repr(wanted))
-        if known is None or source_stamp(known[0]) != known[1]:
+        if known is None or source_stamp(known[0].tinygrad) != known[1]:
             workdir = Path(wanted.workdir) if Path(wanted.workdir).is_dir() else self.state
             own = find_toolchain(None if wanted.own_tinygrad else Path(wanted.tinygrad), wanted.tool_settings, workdir)
             known = self.toolchains[repr(wanted)] = own, source_stamp(own.tinygrad)
