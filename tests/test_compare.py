@@ -57,6 +57,7 @@ def test_a_change_is_its_lines_and_the_functions_or_rules_that_hold_them(tmp_pat
     assert ("FANCY" in change.settings) == ("caller" in functions)
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_head_adds_fails_the_gate_with_its_script(lab):
     base, head = (
         tree(lab.folder / "base"),

@@ -131,6 +131,7 @@ def test_minimising_resumes_after_a_stop(lab):
     assert found["trigger"] == {"F": "1"} and found["hits"] == 3 and found["runs"] <= 5
 
 
+@pytest.mark.slow
 def test_the_daemon_minimises_by_itself_within_its_share(lab):
     lab.lines("run", lab.spec("sys.exit('F' in os.environ)"), *pins(HARMLESS), "--runs=80", "--jobs=1")
     assert lab.json("bugs")[0]["trigger"] == {"F": "1"}

@@ -47,6 +47,7 @@ def test_two_graphs_that_simplify_to_one_kernel_replay_alike(lab):
     assert lab.json("reproduce", "r1")["kernels_digest"] == searched["kernels_digest"]
 
 
+@pytest.mark.slow
 def test_over_as_many_seeds_as_the_stride_every_kernel_is_searched_once(lab):
     runs = [fuzz(lab, f"{BEAM} BEAM_STRIDE=3 SEED={seed}") for seed in range(3)]
     searched = [list(lab.json("show", run["id"])["facts"]["replay"]["choices"]) for run in runs]
@@ -57,7 +58,13 @@ def test_over_as_many_seeds_as_the_stride_every_kernel_is_searched_once(lab):
     ("mode", "fault", "verdict", "title"),
     [
         ("variants", "rare-upcast", "wrong-result", "a kernel gives wrong values after UPCAST"),
-        ("variants", "stray-write", "wrong-result", "a kernel writes out of bounds after UPCAST"),
+        pytest.param(
+            "variants",
+            "stray-write",
+            "wrong-result",
+            "a kernel writes out of bounds after UPCAST",
+            marks=pytest.mark.slow,
+        ),
         *(
             pytest.param(mode, *row, marks=pytest.mark.slow)
             for mode in MODES
@@ -173,6 +180,7 @@ def test_bert_kernels_checks_variants_of_a_training_step(lab):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the renderer that does not fuse multiply and add")
+@pytest.mark.slow
 def test_another_order_of_summing_is_no_failure_even_under_an_exponential(lab):
     script = """
         from tinygrad import Tensor
@@ -206,6 +214,7 @@ def test_a_kernels_script_shows_its_own_fault_even_if_the_kernel_has_local_buffe
     assert ", unoptimised " in again.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_compiler_that_does_not_finish_is_one_bug_whose_script_is_that_kernel_alone(lab):
     stuck = lab.write("stuck-cc", "#!/bin/sh\nexec sleep 100\n")
     stuck.chmod(0o755)

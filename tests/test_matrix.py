@@ -43,6 +43,7 @@ def test_real_cells_have_their_figures_or_their_bug_in_every_form(lab):
     assert "no cell is left" in lab.error(*flags, "--strategy=optimizer")
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_a_bug_only_once_three_more_runs_confirm_it(lab, timed):
     assert timed([1.0])["comparison"] is None
     assert timed([0.98, 1.0, 1.02], "--save-baseline")["baseline"]["step_seconds"] == pytest.approx(1.0)

@@ -14,7 +14,7 @@ from hcqfuzz.programs.compare import Mismatch, Observed, compare
 from hcqfuzz.programs.depths import Depth
 from hcqfuzz.programs.form import Devices, Invalid, Name, Statement, from_json, to_json, walk
 from hcqfuzz.programs.generate import OPS, generate
-from hcqfuzz.programs.judge import verdict_of
+from hcqfuzz.programs.judge import masked, verdict_of
 from hcqfuzz.programs.reference import NumpyRun
 from hcqfuzz.programs.source import runnable
 from hcqfuzz.programs.worker import CallSite, Ending
@@ -165,6 +165,15 @@ def test_a_divisor_that_may_round_to_zero_leaves_the_remainder_open():
 def test_a_result_within_its_error_of_zero_may_be_zero():
     program = (data("x", [-1e-30, -2.0]), step("y", "celu", "$x"), step("z", "cast", "$y", dtype="bool"), check("z"))
     assert judged(program, [False, True]) is True and isinstance(judged(program, [True, False]), Mismatch)
+
+
+def test_a_tie_beside_a_jump_is_left_out():
+    program = (data("x", [-1.5625], "float16"), step("y", "selu", "$x", alpha=0.5), step("z", "%", 12, "$y"))
+    assert judged((*program, step("w", "<", -0.043212890625, "$z"), check("w")), [True]) is False
+
+
+def test_a_kernels_name_is_no_part_of_a_signature():
+    assert masked("unbound n used by E_3") == masked("unbound n used by r_2_5_4") != masked("unbound m used by E_3")
 
 
 def test_the_references_own_overflow_is_not_expected():

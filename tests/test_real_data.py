@@ -174,6 +174,7 @@ def test_fine_tuning_learns_from_a_table_of_pairs(lab, prepare):
     assert run["verdict"] == "pass" and run["metrics"]["accuracy"] >= 0.97
 
 
+@pytest.mark.slow
 def test_weights_load_under_tinygrads_names_and_the_old_ones_of_hugging_face(lab):
     (seeded,) = [lab.train(spec="BertInfer")]
     weights = initial_weights(SIZES["small"], seeded["seed"])

@@ -33,6 +33,7 @@ def status_of(script, tree=""):
     return run_script(script, tree).returncode
 
 
+@pytest.mark.slow
 def test_any_command_that_computes_wrongly_ends_as_a_short_script_with_its_culprit(lab):
     tree = plant(SILENT_FAULTS["sqrt-off-1%"], lab.folder / "tree")
     lab.write("net.py", NET.format("sqrt", "sqrt"))

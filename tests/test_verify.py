@@ -115,6 +115,7 @@ def test_a_minimisation_stays_on_the_commit_where_it_began(lab):
     assert bug["trigger"] == {"F": "1"} and bug["run"]["toolchain"]["commit"] == first
 
 
+@pytest.mark.slow
 def test_a_kernel_check_that_has_lost_its_hook_proves_nothing_and_says_so(lab):
     tree = plant(KERNEL_FAULTS["rare-upcast"], lab.folder / "tree")
     flags = [lab.spec(PRODUCTS), *pins("PARALLEL=0 KERNEL_VARIANTS=16"), "--tinygrad", tree]
@@ -134,6 +135,7 @@ def test_a_run_without_a_check_that_its_spec_needs_is_no_pass(lab):
     assert (run["verdict"], run["title"]) == ("setup-error", "Mine cannot pass: its check 'sums' did not run")
 
 
+@pytest.mark.slow
 def test_drawn_optimisations_are_replayed_on_a_tinygrad_whose_kernels_have_other_keys(lab):
     tree = plant(KERNEL_FAULTS["rare-upcast"], lab.folder / "tree")
     flags = [lab.spec(PRODUCTS), "--tinygrad", tree, *pins("PARALLEL=0 RANDOM_OPTS=1")]

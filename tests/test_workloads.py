@@ -49,6 +49,7 @@ def test_what_plain_runs_disagree_on_is_left_out_and_a_fault_of_the_reordered_ru
     assert agreement(nan, Plain(one, one, one)).difference and agreement(nan, Plain(nan, nan, nan)) == (1, "")
 
 
+@pytest.mark.slow
 def test_a_wrong_value_is_found_and_an_edited_script_is_no_bug(lab):
     lab.write("net.py", LAYER)
     (run,) = runs_of(lab, "python", "net.py", settings="PCONTIG=2")

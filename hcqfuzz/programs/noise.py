@@ -80,6 +80,8 @@ class Noise:
         self.precision = precision
         self.random, self.sign = np.random.default_rng(seed // 2), (-1) ** seed
         self.cancels = seed % 8 == 7
+        # Errors of full size alone could all step over a narrow stretch, such as one tooth of a remainder.
+        self.scale = {5: 1 / 4, 6: 1 / 16}.get(seed // 2 % 8, 1.0)
 
     def coin(self) -> bool:
         return bool((self.random.random() < 0.5) == (self.sign > 0))
@@ -91,7 +93,7 @@ class Noise:
 
     def shaken(self, array: Array, epsilon: float, floor: Array | float = 0.0) -> Array:
         error = ULPS * epsilon * np.maximum(finite_size(array), floor)
-        shaken = np.asarray(array + self.unit(array.shape) * error)
+        shaken = np.asarray(array + self.unit(array.shape) * error * self.scale)
         # An error that is as large as the value may leave exactly zero, which no random one would.
         return np.where(np.abs(array) <= error, 0.0, shaken) if self.cancels else shaken
 
