@@ -160,3 +160,10 @@ def test_a_log_that_is_not_text_is_refused_and_odd_spaces_hide_nothing(lab):
         assert "save it as UTF-8" in lab.error("triage", "log")
     lab.write("log", log.replace(" ", "\N{NO-BREAK SPACE}"))
     assert lab.json("triage", "log")["title"].startswith("Xid 79")
+
+
+def test_a_gcc_that_the_shell_names_for_other_builds_is_passed_over(lab):
+    gcc = lab.write("gcc", "#!/bin/sh\necho \"gcc: error: unrecognized command-line option '$1'\" >&2; exit 1\n")
+    gcc.chmod(0o755)
+    flag = lab.spec("from tinygrad import Tensor; assert (Tensor([1]) + 1).item() == 2")
+    assert lab.fuzz(flag, env={"CC": str(gcc)})[0]["verdict"] == "pass"

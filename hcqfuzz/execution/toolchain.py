@@ -80,6 +80,12 @@ def first_line(command: list[str], env: Mapping[str, str] | None = None) -> str 
     return done.stdout.partition("\n")[0] if done.returncode == 0 else None
 
 
+def refuses_targets(compiler: str) -> bool:
+    """GCC does, so tinygrad cannot use it, but CUDA's images and conda name it in CC for other builds."""
+    command = [compiler, f"--target={platform.machine()}-none-unknown-elf", "--version"]
+    return b"--target" in subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL).stderr
+
+
 def source_hash(root: Path) -> str:
     return hash_at(root, source_stamp(root))
 
@@ -141,6 +147,8 @@ def find_toolchain(
         raise UserError(f"{tinygrad} does not hold a tinygrad package")
     if tool_settings is None:
         tool_settings = {name: os.environ[name] for name in TOOL_SETTINGS if os.environ.get(name)}
+        if shutil.which(tool_settings.get("CC", "")) and refuses_targets(tool_settings["CC"]):
+            del tool_settings["CC"]
     env = {**os.environ, **tool_settings, **compiler_settings(tool_settings)}
     if not shutil.which(env["CC"]):
         raise UserError(f"CC={env['CC']} is not a program; unset CC to use the bundled clang")
