@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from harness import Benchmark, hcqfuzz, pins
+from harness import Benchmark, hcqfuzz
 from hcqfuzz.execution.toolchain import compiler_settings, package_folder
 
 SCRIPT_SECONDS = 60
@@ -79,7 +79,7 @@ def campaign(benchmark, faults, seed):
     args, trees = benchmark.args, benchmark.folder / "trees"
     store = ["--dir", benchmark.folder / f"seed-{seed}"]
     tree = tree_of(list(faults), faults, trees)
-    flags = [f"--seed={seed}", f"--for={args.minutes}m", f"--jobs={args.jobs}", *pins("FEEDBACK=0" * args.blind)]
+    flags = [f"--seed={seed}", f"--for={args.minutes}m", f"--jobs={args.jobs}"]
 
     def fuzz():
         shutil.rmtree(store[1], ignore_errors=True)
@@ -99,7 +99,7 @@ def campaign(benchmark, faults, seed):
 
 
 def main():
-    benchmark = Benchmark("history", __doc__, faults=Path, seed=1, seeds=3, minutes=10, jobs=2, blind=0)
+    benchmark = Benchmark("history", __doc__, faults=Path, seed=1, seeds=3, minutes=10, jobs=2)
     args, faults = benchmark.args, read_faults(benchmark.args.faults)
     results = {}
     for seed in range(args.seed, args.seed + args.seeds):

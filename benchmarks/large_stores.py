@@ -1,7 +1,7 @@
 """Times commands and pages on stores of 100, 100,000 and 1,000,000 runs, and a daemon while 20 people watch.
 
 The runs are copies of a few real ones, spread over 30 days, 64 cards and up to 5,000 minimised bugs. One bug
-has a tenth of all runs. `--corpus` names the state folder of a long campaign, whose corpus each store gets.
+has a tenth of all runs.
 """
 
 import json
@@ -14,14 +14,12 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 
 from harness import HCQFUZZ, Benchmark, hcqfuzz, pins
 from hcqfuzz.grouping import Explanation, Observation, headed_by
 from hcqfuzz.planning.catalog import Catalog
 from hcqfuzz.planning.knobs import Request
 from hcqfuzz.planning.plan import make_plan
-from hcqfuzz.store.corpus import restore_corpus, whole_corpus
 from hcqfuzz.store.coverage import add_coverage
 from hcqfuzz.store.database import Database
 
@@ -49,7 +47,7 @@ BUG = """
     INSERT INTO bugs (signature, verdict, title, found_after, minimised, cause, example, key)
     VALUES (?1, 'crash', ?1, 0, 1, ?2, ?3, ?4)
 """
-benchmark = Benchmark("large-stores", __doc__, corpus=Path, least=100, most=1_000_000)
+benchmark = Benchmark("large-stores", __doc__, least=100, most=1_000_000)
 specs = benchmark.folder / "specs.py"
 specs.write_text(SPECS)
 
@@ -60,6 +58,7 @@ def build(size):
     flags = ["--runs=1", "--plain", "--no-minimize", "--repeat-share=0", "--dir", store]
     hcqfuzz("run", "--spec=TrainBertShort", *pins("NOOPT=1"), *flags)
     hcqfuzz("run", "--specs", specs, "--spec=Loud", *flags)
+    hcqfuzz("run", "--spec=BertPieces", *pins("PROGRAMS=20"), *flags)  # for the points that `coverage` lists
     db = Database(store, create=False)
     with db.transaction():
         db.execute("CREATE TEMP TABLE samples (changed)")
@@ -73,7 +72,6 @@ def build(size):
             known = Explanation(Observation(run, f"bug {n}"), trigger, trigger, needs_program=not trigger, example=run)
             db.execute("INSERT INTO explanations VALUES (?, ?)", run, json.dumps(asdict(known)))
             db.execute(BUG, f"bug {n}", json.dumps(trigger), run, headed_by(run))
-        restore_corpus(db, whole_corpus(Database(benchmark.args.corpus, create=False)))
         db.execute(COPY, size)
         db.execute(f"""
             UPDATE runs SET bug = CASE id % 10 WHEN 0 THEN 1 WHEN 1 THEN id / 10 % {bugs} + 1 END,

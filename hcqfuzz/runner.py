@@ -25,7 +25,6 @@ from .listeners import Listener
 from .masking import GIVEN
 from .planning.plan import Plan
 from .store.bugs import known_cases
-from .store.corpus import corpus_for
 from .store.database import Database
 from .store.holds import holds
 from .store.results import finish_run
@@ -98,11 +97,7 @@ class Runner:
         cached = cached and self.caches and plan.process.cached and not plan.rerun.timed
         known = [] if plan.case.programs else known_cases(self.db, plan.spec)
         secrets = {name: GIVEN[name] for name in plan.case.secrets if name in GIVEN}
-        draws = "programs" in plan.process.needs and not plan.case.programs
-        corpus = corpus_for(self.db, toolchain.source_hash) if draws else "{}"
-        return Job(
-            plan, devices, toolchain, stamp, cached, folder, self.kernel_log, known, secrets, corpus, self.change
-        )
+        return Job(plan, devices, toolchain, stamp, cached, folder, self.kernel_log, known, secrets, self.change)
 
     def unrecorded(self, plan: Plan, devices: Sequence[Device]) -> Outcome:
         """It is stored as no run, so that nothing which goes wrong in it can become a bug."""

@@ -23,7 +23,7 @@ def devices(s: Settings) -> int | None:
 
 def programs(s: Settings) -> int:
     """A setting has a say in few programs, and a run with one draws mostly those."""
-    is_plain = s.keys() <= {"DEV", "GPUS", "PARALLEL", "SEED", "FEEDBACK", "DEPTH"}
+    is_plain = s.keys() <= {"DEV", "GPUS", "PARALLEL", "SEED", "DEPTH"}
     return (1200 if is_plain else 200) // (4 * min(3, s.device.slowdown) if on_gpu(s) else 1)
 
 
@@ -59,7 +59,6 @@ class BertPieces(KnobSpec):
         Knob("EMULATED_DTYPES", None, ["long", "half"]),
         Knob("SPEC", None, [2]),
         Knob("PROGRAMS", programs),
-        Knob("FEEDBACK", None),
         Knob("DEPTH", None),
     )
 

@@ -23,7 +23,6 @@ from ..outputs.junit import write_unfinished
 from ..outputs.wording import command
 from ..runner import Runner
 from ..scheduler.daemon import Daemon
-from ..store.corpus import corpus_near, corpus_size, restore_corpus, whole_corpus
 from ..store.daemons import registered
 from ..store.database import Database
 from ..store.runs import Run
@@ -37,7 +36,6 @@ from .view import View
 
 USUAL_SECONDS = 300
 DEFAULT_BRANCHES = ("origin/HEAD", "origin/master", "origin/main", "master", "main")
-MOST_FIRST = 150  # programs of the corpus that are run before any other
 MARK = int.from_bytes(b"gate")  # in the header of a store that the next compare may replace
 
 
@@ -60,7 +58,7 @@ def main(args: Namespace) -> int:
         write_unfinished(args.junit)
     try:
         with FileLock(args.dir / "compare.lock", blocking=False):
-            found = compare(args, lab, db := fresh_store(args.dir / "compare", lab))
+            found = compare(args, lab, db := fresh_store(args.dir / "compare"))
     except Timeout:
         raise UserError(f"another compare is at work in {args.dir}; give this one another --dir") from None
     if args.junit:
@@ -74,17 +72,15 @@ def main(args: Namespace) -> int:
     return found.exit_code
 
 
-def fresh_store(folder: Path, lab: Database) -> Database:
-    """A branch's failures are not the lab's bugs, nor those of the next comparison. Only the corpus is taken over."""
+def fresh_store(folder: Path) -> Database:
+    """A branch's failures are not the lab's bugs, nor those of the next comparison."""
     last = Database(folder, create=False)
     if folder.is_dir() and any(folder.iterdir()) and last.mark() != MARK:
         raise UserError(f"{folder} is not the store of an earlier compare; move it, or use another --dir")
-    kept = whole_corpus(max(last, lab, key=corpus_size))
     last.connection.close()
     shutil.rmtree(folder, ignore_errors=True)
     db = Database(folder, create=True)
     db.set_mark(MARK)
-    restore_corpus(db, kept)
     return db
 
 
@@ -118,7 +114,7 @@ def compare(args: Namespace, lab: Database, db: Database) -> Judgement:
         return found
     change = change_between(Path(found.base.tinygrad), Path(found.head.tinygrad))
     aim = {"base": found.base.tinygrad, "lines": change.lines, "spans": change.spans}
-    aim |= {"functions": sorted(change.functions), "first": corpus_near(db, change.spans, MOST_FIRST)}
+    aim |= {"functions": sorted(change.functions)}
     catalog, view = open_catalog(args), View(True, "fuzz", lines=False)  # so that stdout has only the answer
     with (
         closing(open_fleet(args, catalog, args.device or ["CPU"], found.head, view.notice)) as fleet,

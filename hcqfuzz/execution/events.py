@@ -11,10 +11,10 @@ from msgspec import Meta, convert
 
 from ..masking import Masker
 from ..planning.case import Opts, Replay, Suspect
-from .reported import Cases, Claim, Culprit, FailedCase, Reach, Reported
+from .reported import Cases, Claim, Culprit, FailedCase, Reported
 
 LONGEST_LINE = 4 << 20
-MOST_CASES, MOST_SYMPTOMS = 100_000, 1000  # in one process
+MOST_CASES, MOST_SYMPTOMS, MOST_POINTS = 100_000, 1000, 500_000  # in one process
 # Without one of these, a failure could be taken for a pass.
 VERDICT_EVENT = re.compile(rb"""event["']: *["'](failure|case|result)["']""")
 MOST_NOTICES = 20
@@ -111,9 +111,10 @@ class EventReader:
                 self.begin_case(json.dumps(event["program"]))
             case "result":
                 self.end_case(event)
-            case "reached" if len(self.cases.reaches) < MOST_CASES:
-                points, cost = convert(event["points"], list[Point]), convert(event["cost"], int | None)
-                self.cases.reaches.append(Reach(points, cost, event["program"] and json.dumps(event["program"])))
+            case "watched" if len(self.cases.watched) < MOST_POINTS:
+                self.cases.watched.update(convert(event["points"], list[Point]))
+            case "reached" if len(self.cases.reached) < MOST_POINTS:
+                self.cases.reached.update(convert(event["points"], list[Point]))
             case "checks":
                 for name, count in dict(event["counts"]).items():
                     if int(count) > 0:

@@ -13,7 +13,7 @@ from ..paths import PACKAGE, SHIPPED
 from ..planning.case import Case
 from ..planning.plan import Plan
 from .events import EventReader
-from .launch import CHANGE_FILE, CORPUS_FILE, KNOWN_FILE, SCRATCH, Launch, bind, case_files, shell_script
+from .launch import CHANGE_FILE, KNOWN_FILE, SCRATCH, Launch, bind, case_files, shell_script
 from .outcome import LOG_FILES, Outcome
 from .reported import Cases
 from .supervisor import Supervisor
@@ -31,7 +31,6 @@ class Job:
     kernel_log: Path
     known: Sequence[object] = ()  # the failing cases that its command need not shrink again
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # those that are not the shell's
-    corpus: str = field(default="{}", repr=False)  # as JSON
     change: str = field(default="{}", repr=False)  # likewise
     events: EventReader = field(default_factory=EventReader)  # for other threads to watch
 
@@ -112,7 +111,6 @@ def write_folder(job: Job, launch: Launch) -> None:
     write_inputs(job.folder, job.plan.case)
     (job.folder / SCRATCH).mkdir()
     (job.folder / SCRATCH / KNOWN_FILE).write_text(json.dumps(job.known))
-    (job.folder / SCRATCH / CORPUS_FILE).write_text(job.corpus)
     (job.folder / SCRATCH / CHANGE_FILE).write_text(job.change)
 
 

@@ -29,7 +29,7 @@ FIXED_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 REPLAY_FILE, PROGRAMS_FILE, KNOWN_FILE, SCRATCH = "replay.json", "programs.json", "known.json", "scratch"
-CORPUS_FILE, CHANGE_FILE = "corpus.json", "change.json"
+CHANGE_FILE = "change.json"
 CACHE_FILE = "cache/kernels.db"
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from msgspec import ValidationError, convert
 
@@ -64,14 +64,6 @@ class FailedCase:
     culprit: Culprit | None = None
 
 
-class Reach(NamedTuple):
-    """Points of tinygrad that a program is the first or the cheapest to reach."""
-
-    points: list[str]
-    cost: int | None  # None: they only exist
-    program: str | None  # None if it is not worth keeping
-
-
 @dataclass
 class Cases:
     """The cases of a command that tries many. Passing ones are only counted."""
@@ -81,7 +73,8 @@ class Cases:
     failed: dict[str, FailedCase] = field(default_factory=dict)  # one for each symptom
     last: FailedCase | None = None  # unless it passed
     under_way: bool = False
-    reaches: list[Reach] = field(default_factory=list)
+    watched: set[str] = field(default_factory=set)  # points of tinygrad
+    reached: set[str] = field(default_factory=set)
 
 
 @dataclass

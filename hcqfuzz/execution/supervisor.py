@@ -14,11 +14,10 @@ from pathlib import Path
 
 from ..devices.spec import Device
 from ..masking import MaskedStream, Masker
-from ..paths import TRAINER, expand
 from ..planning.plan import Plan
 from .events import EventReader
 from .kernel_log import KernelLog
-from .launch import CHANGE_FILE, CORPUS_FILE, KNOWN_FILE, SCRATCH, Launch, case_files
+from .launch import CHANGE_FILE, KNOWN_FILE, SCRATCH, Launch, case_files
 from .logs import CappedLog
 from .outcome import ENDED_HERE, LOG_FILES, Ending, Outcome
 from .tree import TICK_SECONDS, Tree
@@ -117,8 +116,7 @@ class Supervisor:
         env = {"CACHEDB": str(scratch / "cache.db"), "POCL_CACHE_DIR": str(scratch)} | self.env
         env |= {"HCQFUZZ_EVENTS": str(scratch / "events"), "HCQFUZZ_FOLDER": str(self.folder)}
         env |= {setting: str(self.folder / name) for setting, (name, _) in case_files(self.plan.case).items()}
-        env |= {"HCQFUZZ_KNOWN": str(scratch / KNOWN_FILE), "HCQFUZZ_CORPUS": str(scratch / CORPUS_FILE)}
-        env |= {"HCQFUZZ_CHANGE": str(scratch / CHANGE_FILE), "HCQFUZZ_TRAINER": expand(TRAINER)}
+        env |= {"HCQFUZZ_KNOWN": str(scratch / KNOWN_FILE), "HCQFUZZ_CHANGE": str(scratch / CHANGE_FILE)}
         report, keepers_end = os.pipe()
         cleanup.callback(os.close, report)
         try:

@@ -15,8 +15,8 @@ from ..planning.catalog import Catalog
 from ..planning.spec import TestSpec
 from ..runner import Runner
 from ..store.bugs import LIVE_STATES, Bug, bugs_without_scripts, example_run, get_bug, list_bugs
-from ..store.corpus import points_of
 from ..store.database import Database
+from ..store.points import points_of
 from ..store.runs import select_runs
 from .change import Change
 

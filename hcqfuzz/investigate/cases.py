@@ -15,9 +15,9 @@ from ..grouping import Explanation
 from ..planning.plan import Plan
 from ..runner import Runner, safely_triaged
 from ..store.bugs import get_bug, known_cases, update_bug
-from ..store.corpus import add_reach
 from ..store.database import Database
 from ..store.filing import explain, is_known
+from ..store.points import add_points
 from ..store.results import CHECKED
 from ..store.runs import Run, get_run, toolchain_of
 from ..text import count
@@ -89,7 +89,7 @@ class ManyCases:
     def take_in(self, outcome: Outcome) -> Verdict:
         """Stores what one process has found, and returns how that process ended."""
         cases, ending = outcome.cases, safely_triaged(outcome)
-        self.new_points += add_reach(self.runner.db, self.job.toolchain.source_hash, cases.reaches)
+        self.new_points += add_points(self.runner.db, self.job.toolchain.source_hash, cases.watched, cases.reached)
         self.store_failures(outcome)
         if cases.under_way and ending.is_bug:
             cases.verdicts[ending.verdict] += 1
@@ -137,7 +137,7 @@ class ManyCases:
             tried.insert(0, plan.with_case(env=env, changed={}, experimental=[]).with_rerun(altered=True))
         for each in [] if is_trusted or found.verdict == "host-lost" else tried:
             if not runner.stop.is_set():
-                job = replace(self.job, plan=each, cached=False, known=(), corpus="{}", events=EventReader())
+                job = replace(self.job, plan=each, cached=False, known=(), events=EventReader())
                 again = runner.execute(*(begun := runner.begin_job(job, self.purpose)))
                 if (run := self.finish(*begun, again, safely_triaged(again))).failed:
                     self.settle_if_plain(run)

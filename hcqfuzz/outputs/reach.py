@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
-from ..store.corpus import Point, corpus_size, latest_source, points_of
 from ..store.database import Database
+from ..store.points import Point, latest_source, points_of
 
 # Their rules render for one kind of device, drive one, or only check and print graphs.
 NOT_SHARED = re.compile(r"(renderer|runtime|viz)/|uop/(spec|render|validate|upat)\.py")
@@ -39,7 +39,6 @@ def reach_json(db: Database) -> dict[str, Any]:
     shared = tally([point for point in points if not NOT_SHARED.match(point.file)])
     return tally(points) | {
         "source_hash": source_hash,
-        "corpus": corpus_size(db),
         "device_independent_rules": shared["rules"],
         "device_independent_rules_fired": shared["rules_fired"],
         "curve": curve[:: -(len(curve) // MOST_MOMENTS + 1)][::-1],
@@ -58,6 +57,5 @@ def reach_json(db: Database) -> dict[str, Any]:
 def reach_summary(reach: dict[str, Any]) -> str:
     return (
         "Small programs have reached {branches_reached} of {branches} branches, and fired {rules_fired} of {rules} "
-        "rules, among them {device_independent_rules_fired} of the {device_independent_rules} that all devices share. "
-        "The corpus holds {corpus}."
+        "rules, among them {device_independent_rules_fired} of the {device_independent_rules} that all devices share."
     ).format(**reach)

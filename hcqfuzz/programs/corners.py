@@ -35,6 +35,7 @@ WEIGHTS = [KINDS[op.cause] ** -0.5 * (35 if op.name == "cast" else 1) for op, _ 
 COMPILED_WEIGHTS = [
     weight * (1 if group in OF_ELEMENTS else 0.15) for weight, (_, group) in zip(WEIGHTS, SWEPT, strict=True)
 ]
+OF_FLOATS = [op for op, group in SWEPT if "float32" in op.accepts and group not in ("comparisons", "constants")]
 NARROW = ("float16", "float16", "bfloat16", "int8", "uint8", "int16", "bool")  # a long axis outgrows these
 TYPES = (*dtypes.ALL, "float16", "float16", "float32")
 
@@ -62,3 +63,14 @@ def corner(generator: random.Random, devices: int, compiled: bool, among: Sequen
     d.devices = tuple(range(d.features.shards))
     result = builder.attempt(lambda: d.operation(op))
     return builder.finished([result], in_function=False, in_jit=d.features.shards > 1 and d.chance(0.3))
+
+
+def slope(generator: random.Random, devices: int) -> Program:
+    """The gradient of one operation. Each has a rule or a composition of its own, which chains seldom get to."""
+    builder = Builder(generator, devices, on_card=False)
+    d, op = builder.d, generator.choice(OF_FLOATS)
+    types = (d.pick("float32", "float32", "float16", "float64"), *Traits.dtypes)
+    d.features = Traits(types, sizes=d.pick((), (), (1,)), lazy_inputs=d.chance(0.2), rank=d.pick(None, None, 0, 2))
+    d.devices = (0,)
+    results = builder.gradients(builder.attempt(lambda: d.operation(op)))
+    return builder.finished(results, in_function=False, in_jit=False)

@@ -156,8 +156,6 @@ def judge(worker: Worker, program: Program, reference: NumpyRun, seconds: float,
     ending = worker.run(depth.prelude + runnable(program), seconds)
     result = verdict_of(ending, program, reference, depth)
     result.reached = ending.reached
-    if result.in_runtime:  # a device that has failed once can refuse all further work
-        worker.stop()
     return result
 
 
@@ -193,5 +191,5 @@ def verdict_of(ending: Ending, program: Program, reference: NumpyRun, depth: Dep
             return Result("pass") if found else Result("unsupported", "rounding decides the whole result")
         cause, kept = cause_of(program, reference, found), f"wrong {found.aspect}"
         result = Result("wrong-result", f"{kept} from {cause}", detail=describe(found), mismatch=found, kept=kept)
-    result.signature = f"{'a failure' if reference.is_sharded else result.kept} from {cause}"
+    result.signature = f"{'an error' if reference.is_sharded and ending.error else result.kept} from {cause}"
     return result

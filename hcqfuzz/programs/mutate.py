@@ -1,4 +1,4 @@
-"""Makes a new program from those of the corpus, by building one of them again with a few things changed."""
+"""Makes a new program from two others, by building one of them again with a few things changed."""
 
 import random
 from contextlib import suppress

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
@@ -16,7 +16,7 @@ from ..probe import adapter
 from ..probe.events import emit, notice, setting
 from .culprit import Inquest
 from .depths import SHALLOW, Depth, least_depth
-from .feedback import Feedback
+from .focus import Focus
 from .form import Invalid, Name, Program, Statement, from_json, to_json, walk
 from .judge import Result, judge
 from .reference import NumpyRun
@@ -54,13 +54,11 @@ def settings() -> dict[str, str]:
     return {name: os.environ[name] for name in ["DEV", *sorted(read - NOT_TINYGRADS)] if name in os.environ}
 
 
-def open_tinygrad(scratch: str, watched: Mapping[str, Any] | None = None) -> None:
-    """With `watched`, its points are noted, and so are those lines."""
+def open_tinygrad(scratch: str, then: Callable[[], None] = lambda: None) -> None:
     tinygrad = import_module("tinygrad")
     adapter.keep_clang_running(scratch)
     tinygrad.Device[tinygrad.Device.DEFAULT]
-    if watched is not None:
-        adapter.watch_points(watched)
+    then()
 
 
 @contextmanager
@@ -79,17 +77,32 @@ def own_faults() -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, worker: Worker, known: set[str], feedback: Feedback, base: Worker | None = None) -> None:
+    def __init__(self, worker: Worker, known: set[str], focus: Focus, base: Worker | None = None) -> None:
         """With `base`, a failure counts only if that other tinygrad has none."""
-        self.worker, self.known, self.feedback, self.base = worker, known, feedback, base
+        self.worker, self.known, self.focus, self.base = worker, known, focus, base
         self.on_card = not os.environ.get("DEV", "CPU").startswith("CPU")
         self.patience = 10 if self.on_card else 1  # their compilers are slower, and their drivers spin
         self.depths = [Depth.WHOLE]
+        self.is_replay = False
+
+    def judged(self, worker: Worker, program: Program, reference: NumpyRun, seconds: float, depth: Depth) -> Result:
+        """An error of a card's driver ends the run, since the supervisor can tell what it means and can test the card.
+
+        What is replayed has been through that. If the card then goes on working, the driver has only refused a call.
+        """
+        result = judge(worker, program, reference, seconds * self.patience, depth)
+        if result.in_runtime:
+            if setting("HCQFUZZ_ON_CARD") and result.is_bug and not (self.is_replay and self.still_works(worker)):
+                sys.exit(result.log)
+            worker.stop()  # a device that has failed once can refuse all further work
+        return result
+
+    def still_works(self, worker: Worker) -> bool:
+        return judge(worker, CONTROL, NumpyRun().run(CONTROL), QUICK_SECONDS * self.patience).verdict == "pass"
 
     def attempt(self, program: Program, reference: NumpyRun, depth: Depth = Depth.WHOLE) -> Result:
-        seconds = QUICK_SECONDS * self.patience
-        result = judge(self.worker, program, reference, seconds, depth)
-        if result.is_bug and self.base and judge(self.base, program, reference, seconds, depth).is_bug:
+        result = self.judged(self.worker, program, reference, QUICK_SECONDS, depth)
+        if result.is_bug and self.base and self.judged(self.base, program, reference, QUICK_SECONDS, depth).is_bug:
             return Result("unsupported", OLD, reached=result.reached)
         return result
 
@@ -97,7 +110,7 @@ class Session:
         """A program that is merely slow gets the time to show it."""
         result = self.attempt(program, reference, depth)
         if result.verdict == "hang" and result.signature not in self.known:
-            return judge(self.worker, program, reference, HANG_SECONDS * self.patience, depth)
+            return self.judged(self.worker, program, reference, HANG_SECONDS, depth)
         return result
 
     def refusal(self, program: Program, reference: NumpyRun, result: Result) -> Result | None:
@@ -138,31 +151,33 @@ class Session:
         return self.attempt(failing.program, failing.reference, depth).symptom == failing.result.symptom
 
     def screened(self, program: Program, reference: NumpyRun, depth: Depth) -> Failing:
-        """What fails or reaches something new where numpy stands in for tinygrad's later stages goes on to those.
+        """What fails where numpy stands in for tinygrad's later stages goes on to those, as does a find of the focus.
 
-        A suspect that soon shrinks to a known bug need not, and comes back shrunk.
+        A suspect that soon shrinks to a known bug need not. A failure may come back shrunk in part.
         """
         if depth in SHALLOW:
             result = self.attempt(program, reference, depth)
-            is_new = self.feedback.note(result.reached, program if result.verdict == "pass" else None, depth)
+            is_new = self.focus.note(result.reached, program if result.verdict == "pass" else None, depth)
             if (result.verdict == "pass" and not is_new) or result.title.startswith(("refused", OLD)):
                 return Failing(program, reference, result)
             if result.verdict in QUICK:
                 smaller = self.shrunk_at(depth, Failing(program, reference, result), FIRST_ATTEMPTS)
                 if smaller.result.signature in self.known:
                     return smaller
+                if smaller.program is not program:  # so that shrinking goes on from there
+                    whole = self.screened(smaller.program, smaller.reference, self.depths[-1])
+                    if whole.result.symptom == smaller.result.symptom:
+                        return whole
             depth = self.depths[-1] if result.is_bug else self.depths[self.depths.index(depth) + 1]
             return self.screened(program, reference, depth)
         result = self.verdict(program, reference, depth)
-        self.feedback.note(result.reached, program if result.verdict == "pass" else None, Depth.COMPILED)
+        self.focus.note(result.reached, program if result.verdict == "pass" else None, Depth.COMPILED)
         emit("checks", counts={"compiled programs": int(result.verdict == "pass" or bool(result.mismatch))})
         return Failing(program, reference, result)
 
     def check(self, drawn: Drawn, shrinks: Container[str], is_shrunk: bool = False, inquires: bool = False) -> None:
         """`shrinks` are the verdicts that are shrunk."""
         program, reference, result = self.screened(*drawn)
-        if setting("HCQFUZZ_ON_CARD") and result.in_runtime and result.is_bug:
-            sys.exit(result.log)  # the card may have faulted, which the supervisor is there to find out
         if result.verdict in shrinks and result.signature not in self.known:
             result = self.refusal(program, reference, result) or result
         if result.verdict in shrinks and result.signature not in self.known:
@@ -195,7 +210,7 @@ class Session:
         usable = [depth for depth in Depth if depth.is_at_least(wanted) and depth is not Depth.WHOLE]
         results = {depth: self.attempt(CONTROL, NumpyRun().run(CONTROL), depth) for depth in usable}
         for depth, result in results.items():
-            self.feedback.note(result.reached, CONTROL, depth)
+            self.focus.note(result.reached, CONTROL, depth)
         self.depths = [depth for depth in usable if results[depth].verdict == "pass"]
         if Depth.COMPILED not in self.depths:
             self.depths.append(Depth.WHOLE)
@@ -204,7 +219,7 @@ class Session:
 
     def replay(self, stored: list[Any]) -> None:
         """All but the last only bring tinygrad into the state that it was in, so they go as far as they went then."""
-        self.depths = [*SHALLOW, Depth.WHOLE] if stored[1:] else self.depths
+        self.depths, self.is_replay = [*SHALLOW, Depth.WHOLE] if stored[1:] else self.depths, True
         for each in stored:
             emit("case", program=each)
             with own_faults():

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import tempfile
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -17,14 +16,11 @@ from ..probe.events import emit, setting
 from . import dtypes
 from .algebra import is_algebraic
 from .corners import SWEPT
-from .feedback import Feedback, readers_of
-from .form import MAX_DEVICES, from_json, to_json
-from .recorded.seeds import recorded_pieces
+from .focus import Focus, Lines, readers_of
+from .form import MAX_DEVICES, to_json
 from .session import HANG_SECONDS, QUICK, Session, open_tinygrad, own_faults, package_folder, settings
 from .supply import Supply
 from .worker import Worker
-
-LONG_RUN = 1000  # programs. For a shorter one, recording a training step takes too long
 
 
 def listed_in(variable: str) -> Any:
@@ -42,27 +38,23 @@ def ask(session: Session, call: str) -> Any:
     return notes[0] if notes else []
 
 
-def with_guidance(session: Session, supply: Supply, change: dict[str, Any], is_long: bool, scratch: Path) -> Supply:
+def supply_for(session: Session, change: dict[str, Any]) -> Supply:
     def patterns(spans: object = None) -> list[adapter.Pattern]:
         return list(filter(is_algebraic, ask(session, f"rule_patterns({(*dtypes.ALL, 'weakint')}, {spans!r})")))
 
-    feedback = session.feedback
-    feedback.note_watched(ask(session, "watched_points()"))
-    supply = replace(supply, corpus=feedback.entries, focus=feedback.focus, finds=feedback.finds, patterns=patterns())
-    if change:
-        named = [op for op, _ in SWEPT if {op.name, op.cause} & {*change["functions"]}]
-        is_first_run = not any(entry["points"] for entry in feedback.entries)
-        first = list(map(from_json, change["first"])) if is_first_run else []
-        return replace(supply, first=first, aimed_patterns=patterns(change["spans"]), aimed_operations=named)
-    if not feedback.entries and is_long and (trainer := os.environ.get("HCQFUZZ_TRAINER")):
-        return replace(supply, first=recorded_pieces(trainer, scratch))
-    return supply
+    devices = min(setting("GPUS") or MAX_DEVICES, MAX_DEVICES)
+    changed_rules = patterns(change["spans"]) if change else []
+    changed_operations = [op for op, _ in SWEPT if {op.name, op.cause} & {*change.get("functions", ())}]
+    return Supply(
+        *(setting("SEED"), devices, session.on_card, session.depths),
+        *(patterns(), session.focus, changed_rules, changed_operations),
+    )
 
 
-def draw(session: Session, seed: int, numbers: range, guided: bool, change: dict[str, Any], scratch: Path) -> None:
+def draw(session: Session, change: dict[str, Any]) -> None:
     session.find_depths()
-    supply = Supply(seed, min(setting("GPUS") or MAX_DEVICES, MAX_DEVICES), session.on_card, session.depths)
-    supply = with_guidance(session, supply, change, numbers.stop >= LONG_RUN, scratch) if guided else supply
+    supply, numbers = supply_for(session, change), range(setting("HCQFUZZ_SKIP"), setting("PROGRAMS"))
+    emit("watched", points=ask(session, "watched_points()"))
     # Its bugs are listed, and spared the other runs, only once it ends.
     enough = len(session.known) + (1 if change else setting("NEW_BUGS") or len(numbers))
     for number in takewhile(lambda _: len(session.known) < enough, numbers):
@@ -73,35 +65,34 @@ def draw(session: Session, seed: int, numbers: range, guided: bool, change: dict
             finally:  # every number is a case, or HCQFUZZ_SKIP would count wrongly
                 emit("case", program=stored)
             session.check(drawn, QUICK)  # the others are shrunk once, when they are replayed
-    session.feedback.note_watched(ask(session, "watched_points()") if guided else [])
+    emit("watched", points=ask(session, "watched_points()"))  # with the modules that were imported on the way
 
 
-def stored_feedback(change: dict[str, Any]) -> Feedback:
-    unusual = settings().keys() - {"DEV", "PARALLEL"}
-    lines = readers_of(unusual, package_folder())
+def lines_in_focus(change: dict[str, Any]) -> Lines:
+    lines = readers_of(settings().keys() - {"DEV", "PARALLEL"}, package_folder())
     for file, spans in change.get("spans", {}).items():
         lines[file] = [*lines.get(file, ()), *spans]
-    return Feedback(listed_in("HCQFUZZ_CORPUS") or {}, unusual, lines)
+    return lines
 
 
 def main() -> None:
     np.seterr(all="ignore")  # infinities and NaN are drawn on purpose
     stored = listed_in("HCQFUZZ_PROGRAMS")
-    guided = stored is None and os.environ.get("FEEDBACK") != "0"
     # Beside tinygrad's cache, in the folder that the supervisor removes even if the run is killed.
     with tempfile.TemporaryDirectory(dir=os.path.dirname(os.environ.get("CACHEDB", "")) or None) as scratch:
         change = listed_in("HCQFUZZ_CHANGE") or {} if stored is None else {}
-        worker = Worker(partial(open_tinygrad, scratch, change.get("lines", {}) if guided else None))
+        focus = Focus(lines_in_focus(change) if stored is None else {})
+        watch = partial(adapter.watch_points, change.get("lines", {}), repeats=bool(focus.lines))
+        worker = Worker(partial(open_tinygrad, scratch, watch if stored is None else lambda: None))
         base = Worker(partial(open_base, change["base"], scratch)) if change else None
         known = {bug["signature"] for bug in listed_in("HCQFUZZ_KNOWN") or []}
-        session = Session(worker, known, stored_feedback(change) if guided else Feedback({}), base)
+        session = Session(worker, known, focus, base)
         try:
             worker.start()
             if stored is not None:
                 session.replay(stored)
             else:
-                numbers = range(setting("HCQFUZZ_SKIP"), setting("PROGRAMS"))
-                draw(session, setting("SEED"), numbers, guided, change, Path(scratch))
+                draw(session, change)
         finally:
             for each in filter(None, (base, worker)):  # the later child holds the pipe of the earlier one too
                 each.stop()

@@ -172,9 +172,7 @@ CREATE TABLE kernels (hash INTEGER PRIMARY KEY);
 CREATE TABLE cells (host TEXT, devices TEXT, cell TEXT, record TEXT NOT NULL, UNIQUE (host, devices, cell));
 CREATE TABLE baselines (host TEXT, devices TEXT, cell TEXT, times TEXT NOT NULL, UNIQUE (host, devices, cell));
 
--- The branches and rules of the last few tinygrads. Each that was reached has the cheapest program that did, if any is kept.
-CREATE TABLE corpus (id INTEGER PRIMARY KEY, program TEXT NOT NULL UNIQUE);
+-- The branches and rules of the last few tinygrads, and when each was first reached.
 CREATE TABLE points (
-    source_hash TEXT, point TEXT, cost INTEGER, entry INTEGER REFERENCES corpus, reached REAL,
-    PRIMARY KEY (source_hash, point)
+    source_hash TEXT, point TEXT, reached REAL, PRIMARY KEY (source_hash, point)
 ) WITHOUT ROWID;

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ..triage.verdict import BUG_VERDICTS
+from .bugs import LISTED
 from .coverage import coverage
 from .daemons import is_alive, open_daemons
 from .database import Database
@@ -79,7 +80,7 @@ def status(db: Database) -> dict[str, Any]:
     return {
         "runs": verdicts.total(),
         "cases": int(db.value("SELECT total(cases) FROM counters")),
-        "bugs": db.value("SELECT count(*) FROM bugs WHERE EXISTS (SELECT 1 FROM runs WHERE bug = bugs.id)"),
+        "bugs": db.value(f"SELECT count(*) FROM bugs WHERE {LISTED}"),
         "last_run": db.value("SELECT started FROM runs ORDER BY id DESC LIMIT 1"),
         "verdicts": dict(verdicts.most_common()),
         "specs": {

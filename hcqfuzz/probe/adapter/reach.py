@@ -15,7 +15,7 @@ from .kernel import internal
 from .patterns import all_rules
 
 RULE = "rule"  # a point is "file:line:rule", or has a place in the bytecode for its third part
-MOST_HITS = 40  # after which a point is no longer watched in this process, and so costs nothing
+MOST_REPEATS = 40  # after which a point is no longer watched in this process, and so costs nothing
 ENTRY = (-1, 0)
 HIT: set[str] = set()
 
@@ -47,8 +47,8 @@ def point_of(pattern: Any) -> str:
     return f"{within_package(file)}:{line}:{RULE}"
 
 
-def watch_points(lines: Mapping[str, Collection[int]]) -> None:
-    """Each of `lines` is a point too."""
+def watch_points(lines: Mapping[str, Collection[int]], repeats: bool) -> None:
+    """Each of `lines` is a point too. Without `repeats`, a branch is noted only the first time."""
     monitoring, hits = sys.monitoring, Counter[str]()
     tool, events = monitoring.COVERAGE_ID, monitoring.events
     known: dict[int, tuple[CodeType, dict[tuple[int, int], str]]] = {}  # by id, since equal code may be in two files
@@ -67,7 +67,7 @@ def watch_points(lines: Mapping[str, Collection[int]]) -> None:
         if point:
             HIT.add(point)
             hits[point] += 1
-        return None if point and hits[point] < MOST_HITS else monitoring.DISABLE
+        return None if repeats and point and hits[point] < MOST_REPEATS else monitoring.DISABLE
 
     def returned(code: CodeType, offset: int, result: object) -> object:
         """Sees a return from the loop that tries each rule. If none has fired, it ends by another instruction."""

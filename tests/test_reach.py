@@ -1,4 +1,4 @@
-"""What programs reach in tinygrad, the corpus that follows from it, and the programs that are made from that."""
+"""What programs reach in tinygrad, and the programs of a run that is aimed at some of its lines."""
 
 import ast
 import json
@@ -9,34 +9,29 @@ from collections import Counter
 import pytest
 
 from conftest import pins
-from hcqfuzz.execution.reported import Reach
 from hcqfuzz.execution.toolchain import package_folder
 from hcqfuzz.outputs.reach import stretches
 from hcqfuzz.probe.adapter import Pattern
 from hcqfuzz.programs.depths import Depth
-from hcqfuzz.programs.feedback import Feedback, readers_of
+from hcqfuzz.programs.focus import Focus, Parent, readers_of
 from hcqfuzz.programs.form import Devices, from_json, to_json, walk
 from hcqfuzz.programs.generate import generate
 from hcqfuzz.programs.source import runnable
 from hcqfuzz.programs.supply import Supply, expression, first_valid
-from hcqfuzz.store.corpus import REVISIONS_KEPT, add_reach, corpus_for
 from hcqfuzz.store.database import Database
+from hcqfuzz.store.points import REVISIONS_KEPT, add_points, points_of
 from test_programs import X, check, step
 
 DEPTHS = [Depth.GRAPHS, Depth.KERNELS, Depth.COMPILED]
 
 
-def entry(program, *points):
-    return {"program": to_json(program) | {"depth": "graphs", "settings": []}, "points": list(points)}
-
-
 @pytest.mark.slow
-def test_a_campaign_keeps_a_corpus_goes_on_from_it_and_shows_what_it_has_reached(lab):
+def test_a_campaign_shows_what_it_has_reached(lab):
     assert "No small program" in lab.call("coverage").stdout
     flags = ["--spec=BertPieces", "--plain", *pins("PROGRAMS=25")]
     run, first = lab.fuzz(*flags, "--seed=1")[-1], lab.json("coverage")
     assert 0 < run["checks"]["compiled programs"] <= run["checks"]["programs"]
-    assert first["corpus"] > 5 and 50 < first["device_independent_rules_fired"] < first["device_independent_rules"]
+    assert 50 < first["device_independent_rules_fired"] < first["device_independent_rules"]
     lab.fuzz(*flags, "--seed=2")
     second = lab.json("coverage", "uop/symbolic")
     assert second["branches_reached"] > first["branches_reached"]
@@ -47,45 +42,30 @@ def test_a_campaign_keeps_a_corpus_goes_on_from_it_and_shows_what_it_has_reached
     assert b"uop/symbolic.py" in urllib.request.urlopen(lab.dashboard() + "coverage").read()
 
 
-def test_a_point_belongs_to_its_cheapest_program_and_the_corpus_outlives_a_revision(tmp_path):
-    def corpus(revision):
-        return {each["program"]: sorted(each["points"]) for each in json.loads(corpus_for(db, revision))["entries"]}
-
+def test_a_point_keeps_the_time_of_its_first_reaching_and_old_revisions_are_forgotten(tmp_path):
     db = Database(tmp_path, create=False)
-    assert (
-        add_reach(db, "old", [Reach(["a:1:0", "b:1:0", "c:1:0"], None, None), Reach(["a:1:0", "b:1:0"], 9, "1")]) == 2
-    )
-    assert (
-        add_reach(db, "old", [Reach(["a:1:0"], 5, "2"), Reach(["b:1:0"], 12, "3"), Reach(["a:1:0"], None, None)]) == 0
-    )
-    assert corpus("old") == {1: ["b:1:0"], 2: ["a:1:0"]} and corpus("new") == {1: [], 2: []}
-    add_reach(db, "old", [Reach(["b:1:0"], 3, "2")])
-    assert corpus("old") == {2: ["a:1:0", "b:1:0"]}
+    assert add_points(db, "old", ["a:1:0", "b:1:0", "c:1:0"], ["a:1:0"]) == 1
+    (first,) = [point for point in points_of(db, "old") if point.reached]
+    assert add_points(db, "old", ["a:1:0"], ["a:1:0", "b:1:0"]) == 1
+    assert first in points_of(db, "old") and [each.file for each in points_of(db, "old") if not each.reached] == ["c"]
     for revision in range(REVISIONS_KEPT):
-        add_reach(db, f"new {revision}", [Reach(["a:1:0"], 5, "4")])
-    assert corpus("old") == {4: []}
+        assert points_of(db, "old") and add_points(db, f"new {revision}", [], ["a:1:0"]) == 1
+    assert not points_of(db, "old")
 
 
-def test_a_program_is_offered_when_it_is_first_or_cheaper():
+def test_a_run_with_a_setting_keeps_the_passing_programs_that_reach_its_readers():
+    focus = Focus(readers_of(["WINO"], package_folder("tinygrad")))
+    file, (first, last) = next((file, spans[0]) for file, spans in focus.lines.items() if spans)
     short, long = (X, check("x")), (X, step("y", "neg", "$x"), check("y"))
-    feedback = Feedback({})
-    turns = [(None, Depth.GRAPHS), (long, Depth.KERNELS), (short, Depth.COMPILED), (short, Depth.KERNELS)]
-    costs = [(feedback.note(["a:1:0"], *turn), feedback.costs["a:1:0"]) for turn in turns]
-    assert [is_first for is_first, _ in costs] == [True, False, False, False]
-    assert costs[0][1] > costs[1][1] == costs[2][1] > costs[3][1]
-
-
-def test_a_run_with_a_setting_turns_to_the_programs_that_reach_its_readers():
-    lines = readers_of(["WINO"], package_folder("tinygrad"))
-    file, (first, _) = next((file, spans[0]) for file, spans in lines.items() if spans)
-    entries = [entry((X, check("x")), f"{file}:{first}:0"), entry((X, check("x")), f"{file}:{first - 1}:0")]
-    assert Feedback({"entries": entries}, ["WINO"], lines).focus == entries[:1]
+    turns = [(first - 1, short), (first, long), (first, short), (last, None)]
+    assert [focus.note([f"{file}:{line}:0"], each, Depth.GRAPHS) for line, each in turns] == [False, True, False, True]
+    assert focus.parents == [(long, Depth.GRAPHS), (short, Depth.GRAPHS)] and focus.finds == focus.parents[:1]
 
 
 @pytest.mark.parametrize("devices", [1, 4])
 def test_every_source_gives_programs_that_are_valid_and_differ(devices):
-    corpus = [entry(generate(3, number)[0], "a:1:0") for number in range(40)]
-    supply = Supply(1, devices, False, DEPTHS, corpus)
+    parents = [Parent(generate(3, number)[0], Depth.GRAPHS) for number in range(40)]
+    supply = Supply(1, devices, False, DEPTHS, focus=Focus(parents=parents))
     drawn = [supply(number) for number in range(300)]
     for program, reference, _ in drawn:
         ast.parse(runnable(from_json(json.loads(json.dumps(to_json(program), allow_nan=False)))))
