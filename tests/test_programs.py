@@ -189,6 +189,24 @@ def test_only_a_small_program_hangs_by_running_out_of_time(size, verdict):
     assert verdict_of(stuck, program, NumpyRun().run(program), Depth.WHOLE).verdict == verdict
 
 
+def signature_of(ending, *program):
+    return verdict_of(ending, program, NumpyRun().run(program), Depth.WHOLE).signature
+
+
+def test_on_shards_all_errors_of_one_program_are_one_bug_and_its_wrong_values_another():
+    program = (data("x", [1.0, 2.0], devices=Devices((0, 1)), axis=0), step("y", "neg", "$x"), check("y"))
+    frames = [CallSite("/tinygrad/tensor.py", "realize"), CallSite("/tinygrad/schedule/multi.py", "rule")]
+    errors = {signature_of(Ending([], error, "no", frames), *program) for error in ("KeyError", "IndexError")}
+    wrong = signature_of(Ending([Observed("float32", (2,), np.array([5.0, 5.0]))]), *program)
+    assert errors == {"an error from neg, shard"} and wrong == "wrong values from neg, shard"
+
+
+def test_an_option_that_a_block_needs_is_part_of_the_cause():
+    block = Statement("function block", kwargs={"precompile": True}, body=(step("y", "neg", "$x"),))
+    wrong = Ending([Observed("float32", (3,), np.array([5.0, 5.0, 5.0]))])
+    assert signature_of(wrong, X, block, check("y")) == "wrong values from function, neg, with precompile"
+
+
 X = data("x", [1.0, 0.0, 3.0])
 UNDEFINED = {
     "signed overflow": (data("x", [127], "int8"), step("y", "+", "$x", 1)),
@@ -197,6 +215,12 @@ UNDEFINED = {
     "a cast that overflows": (data("x", [300.0]), step("y", "cast", "$x", dtype="uint8")),
     "a shift by the width": (data("x", [1], "uint8"), step("y", "<<", "$x", 8)),
     "a gradient at a kink": (X, step("y", "relu", "$x"), step("s", "sum", "$y"), step("g", "gradient", "$s", "$x")),
+    "a gradient at a tie of a tensor with itself": (
+        X,
+        step("y", "maximum", "$x", "$x"),
+        step("s", "sum", "$y"),
+        step("g", "gradient", "$s", "$x"),
+    ),
     "a gradient across a realize": (
         X,
         step("s", "sum", "$x"),

@@ -37,6 +37,11 @@ def spoil():
   Tensor.roll, Tensor.sin, Tensor.cos = spoilt_roll, spin, hoard
   Tensor.tanh = lambda x: os.kill(os.getpid(), signal.SIGSEGV)
   Tensor.erf = lambda x: {}[x.shape[0]]
+  driver = eval(compile("lambda x: int('a driver says no')", "/tinygrad/runtime/ops_card.py", "eval"))
+  def wedge(x):
+    Tensor.realize = driver
+    driver(x)
+  Tensor.sinh, Tensor.cosh = driver, wedge
   for each in Tensor.__mro__:
     if "softsign" in vars(each): del each.softsign
 spoil()
@@ -110,6 +115,14 @@ def test_each_ending_has_its_verdict_and_the_run_goes_on(bench):
     assert sum(event["counts"].get("programs", 0) for event in bench.events if event["event"] == "checks") == 1
 
 
+def test_a_call_that_a_card_refuses_gets_a_script_and_a_card_that_stops_working_ends_the_run(bench):
+    (result,) = bench.run([to_json(around("sinh"))], HCQFUZZ_ON_CARD="1", NOOPT="1")
+    assert [each["op"] for each in result["program"]["statements"]] == ["data", "sinh", "check"]
+    assert "a driver says no" in result["title"] and "sinh" in result["script"]
+    with pytest.raises(subprocess.CalledProcessError):
+        bench.run([to_json(around("cosh"))], HCQFUZZ_ON_CARD="1")
+
+
 def test_a_seed_runs_its_programs_from_the_one_that_it_is_told(bench):
     def cases():
         return [event["program"] for event in bench.events if event["event"] == "case"]
@@ -165,6 +178,20 @@ def test_the_shrinker_keeps_to_the_failure_and_to_valid_programs():
     assert after < 0.75 * before
 
 
+@pytest.mark.parametrize(("other", "kept"), [("+", "roll"), ("*", "*")])
+def test_another_failure_takes_its_place_only_if_it_comes_earlier_in_the_program(other, kept):
+    def attempt(program, reference):
+        ops = [each.op for each in program]
+        symptom = "roll" if {"*", "roll"} <= {*ops} else other if other in ops else ""
+        return Result("crash" if symptom else "pass", signature=symptom)
+
+    reference = NumpyRun().run(program := around("roll", 1))
+    assert (
+        Shrinker(attempt, (), 200).shrink(Failing(program, reference, attempt(program, reference))).result.signature
+        == kept
+    )
+
+
 def test_even_the_script_of_an_unshrunk_program_is_short():
     for number in range(300):
         text = script(generate(13, number)[0], Result("hang"), {"DEV": "CPU"})
@@ -190,7 +217,7 @@ def test_a_campaign_files_a_fault_once_with_its_script_and_reproduces_it(bench, 
         program, reference, _ = Supply(seed, MAX_DEVICES, False, [Depth.COMPILED])(0)
         return [each.op for each in program] == ["data", "roll", "check"] and reference.checked[0].size > 2
 
-    settings = pins(f"SEED={next(filter(rolls, range(9000)))} PROGRAMS=1 FEEDBACK=0")
+    settings = pins(f"SEED={next(filter(rolls, range(9000)))} PROGRAMS=1")
     lab.fuzz("--spec=BertPieces", "--plain", *settings, *flags, runs=2)
     (bug,) = lab.json("bugs")
     assert bug["title"].startswith("wrong values from roll")

@@ -147,6 +147,7 @@ def cause_of(program: Program, reference: NumpyRun, mismatch: Mismatch | None) -
     notes = ["fp8"] if "fp8" in families else sorted(families) + odd
     if odd and mismatch and mismatch.places is not None and not np.isfinite(mismatch.expected.astype(float)).any():
         notes.append("no finite result")
+    notes += sorted({option for each in statements if each.body for option in each.kwargs})
     notes += ["an empty tensor"] * any(value.size == 0 for value in values)
     kinds = blamed(kinds, needs_carrier=not mismatch or "fp8" in families)
     return Cause(sorted(kinds) or ["Tensor"], notes)

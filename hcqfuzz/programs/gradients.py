@@ -1,5 +1,7 @@
 """Gradients by finite differences, so that an entry of the table needs no derivative."""
 
+from typing import Any
+
 import numpy as np
 
 from .dtypes import FORMATS, Array, is_float, strong
@@ -45,18 +47,23 @@ class Step:
         self.centre = self.application.exact(self.operands, lambda each: each.array)
         self.inputs = {key: item for key, item in self.application.operands.items() if isinstance(item, Value)}
 
-    def change(self, changes: dict[Value, Array]) -> Array:
-        moved = {key: self.operands[key] + changes[item] for key, item in self.inputs.items() if item in changes}
+    def moved_by(self, changes: dict[Any, Array]) -> Array:
+        """`changes` are by operand."""
+        moved = {key: self.operands[key] + change for key, change in changes.items()}
         return np.asarray(self.application.exact(self.operands | moved, lambda each: each.array) - self.centre)
 
+    def change(self, changes: dict[Value, Array]) -> Array:
+        return self.moved_by({key: changes[item] for key, item in self.inputs.items() if item in changes})
+
     def require_smooth(self, varying: set[Value], epsilon: float, noise: Noise) -> None:
+        """Each operand moves by itself, since the backward pass does not know that two are one tensor."""
         reach = max(1e-4, 4 * epsilon)
         changes = {
-            item: reach * noise.unit(item.shape) * np.maximum(1, np.abs(item.array))
-            for item in self.inputs.values()
+            key: reach * noise.unit(item.shape) * np.maximum(1, np.abs(item.array))
+            for key, item in self.inputs.items()
             if item in varying
         }
-        up, down = self.change(changes), self.change({item: -change for item, change in changes.items()})
+        up, down = self.moved_by(changes), self.moved_by({key: -change for key, change in changes.items()})
         require((np.abs(up + down) <= BEND * np.maximum(reach, np.abs(up - down))).all(), "a kink, a tie or a pole")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .form import Invalid, Program
 from .judge import Result
 from .reference import NumpyRun
-from .simplify import PASSES, Pass, tidied
+from .simplify import PASSES, Pass, earlier_end, tidied
 
 
 class Failing(NamedTuple):
@@ -67,12 +67,12 @@ class Shrinker:
     def shrink(self, failing: Failing) -> Failing:
         """Keeps to the same failure for as long as it can.
 
-        If the smallest such program is one step from a plainer one that fails in another way, the two are taken for
-        one fault with two symptoms, and the plainer one stands for both.
+        If a value on the way to the smallest such program's result fails in another way, that is taken for the cause.
+        Any other program that fails in another way is more often another fault, which would hide this one.
         """
         self.visited.add(repr(tidied(failing.program)))
         while True:
             failing = self.smallest(failing)
-            if not (plainer := next(filter(None, (self.step(failing, each, False) for each in self.passes)), None)):
+            if not (earlier := self.step(failing, earlier_end, same_failure=False)):
                 return failing
-            failing = plainer
+            failing = earlier

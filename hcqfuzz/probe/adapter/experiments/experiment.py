@@ -137,7 +137,7 @@ class Experiment(ExitStack):
                 worker = called[0] if len(called) == 1 and called[0].co_name not in PLUMBING else code
                 if stack:
                     stack[-1][1].append(worker)
-                elif is_called_from(script_file, frame) and not code.co_filename.endswith(("helpers.py", "dtype.py")):
+                elif is_called_from(script_file, frame) and place_of(code).file not in ("helpers.py", "dtype.py"):
                     self.findings.calls[code.co_name] = place_of(worker)
 
         self.callback(sys.setprofile, None)
