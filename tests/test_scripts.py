@@ -27,6 +27,10 @@ WRONG_RULE = """
 def fold_sevens(x): return x * 8
 sym = PatternMatcher([(UPat.var("x") * 7, fold_sevens)]) + sym
 """
+WRONG_BOUND = """
+_right = UOp._min_max.func
+UOp._min_max.func = lambda x: (0, 1) if x.op is Ops.XOR and x.dtype == dtypes.int32 else _right(x)
+"""
 
 
 def status_of(script, tree=""):
@@ -68,3 +72,10 @@ def test_experiments_find_the_rule_that_changes_a_value(tmp_path):
     program = (data("x", [1.0, 2.0]), step("y", "*", "$x", 7), check("y"))
     (result,) = Bench(tmp_path).run([to_json(program, shrunk=True)], PYTHONPATH=str(tree))
     assert (result["culprit"]["file"], result["culprit"]["name"]) == ("uop/symbolic.py", "fold_sevens")
+
+
+def test_a_wrong_bound_is_the_culprit_and_not_the_rule_that_trusts_it(tmp_path):
+    tree = plant(Fault("uop/ops.py", WRONG_BOUND), tmp_path / "tree")
+    program = (data("x", [1, 7], "int32"), step("y", "^", "$x", 21), step("z", "<", "$y", 5), check("z"))
+    (result,) = Bench(tmp_path).run([to_json(program, shrunk=True)], PYTHONPATH=str(tree))
+    assert result["title"].endswith(", in the bounds of XOR") and result["culprit"]["file"] == "uop/ops.py"

@@ -178,5 +178,5 @@ def place_at_fault(db: Database, run: Run) -> str:
     """The culprit's place, unless that is a whole stage, in which there is room for many faults."""
     culprit = run.facts.culprit
     if culprit and culprit.name and run.verdict == "wrong-result" and culprit.stage not in WHOLE_STAGES:
-        return f"{culprit.file}:{culprit.line} of {toolchain_of(db, run).source_hash}"
+        return f"{culprit.file}:{culprit.line}, {culprit.name}, of {toolchain_of(db, run).source_hash}"
     return ""

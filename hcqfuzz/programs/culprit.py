@@ -100,6 +100,8 @@ class Inquest:
         graphs = self.trial(("graphs in numpy",))
         if rule := not graphs.passed and graphs.findings.wrong_rule:
             return found(GRADIENT, "What this rule gives is not the slope that a finite difference shows.", rule)
+        if bounds := graphs.passed and graphs.findings.wrong_bounds:
+            return found(SCHEDULING, "A value lies outside these bounds, by which tinygrad folds a result.", bounds)
         if graphs.error == plain.error and not graphs.findings.unknown:
             return self.in_graph(plain)
         kernels = self.trial(("kernels in numpy",))

@@ -48,6 +48,7 @@ class Findings:
     calls: dict[str, Place] = field(default_factory=dict)  # by the name that the script used, what does the work
     unused: Place | None = None  # the function that a setting has switched off
     wrong_rule: Place | None = None  # the first whose result has another value, or another slope, than it should
+    wrong_bounds: Place | None = None  # that tinygrad has for a value, and decides a comparison by
     kernel: str = ""  # the source of the first that computes something other than its graph says
     overwrites: bool = False  # that kernel writes places that it reads at another turn of its loops
     lowered_rightly: bool = False  # interpreted, its instructions give what its graph says

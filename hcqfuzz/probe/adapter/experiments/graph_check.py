@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..kernel import internal
-from .experiment import Experiment, Place
-from .meaning import Held, Unknown, held
+from .experiment import Experiment, Place, place_of
+from .meaning import FUNCTIONS, Held, Meaning, Unknown, held
 
 STEP = 1e-6  # of a finite difference, relative to the value
 SLOPE_ERROR = 1e-3  # relative. That of the finite difference is a thousand times smaller
@@ -33,9 +33,11 @@ def read_from_graphs(experiment: Experiment) -> None:
         def read(original: Callable[..., Any], tensor: Any) -> Any:
             values = None
             with experiment.may_fail():
-                values, undefined = replace(experiment.meaning, known=known)(tensor.uop)
+                values, undefined = (meaning := replace(experiment.meaning, known=known))(tensor.uop)
                 if undefined.any():
                     raise Unknown("a value is undefined")
+                with suppress(Exception):
+                    experiment.findings.wrong_bounds = experiment.findings.wrong_bounds or wrong_bounds(meaning)
             real = original(tensor)
             return real if values is None else values.tolist() if as_list else values.astype(real.dtype)
 
@@ -51,6 +53,24 @@ def read_from_graphs(experiment: Experiment) -> None:
     experiment.around(tensors.Tensor, "realize", realize)
     experiment.around(tensors.Tensor, "numpy", reader(as_list=False))
     experiment.around(tensors.Tensor, "tolist", reader(as_list=True))
+
+
+def wrong_bounds(meaning: Meaning) -> Place | None:
+    """If tinygrad takes a value to be decided and it is not, this is the first value under it that leaves its bounds.
+
+    The same few rules fold whatever is decided, so they say nothing of where the fault is.
+    """
+
+    def is_outside(node: Any) -> bool:
+        if node not in meaning.done or node.op.name not in (*FUNCTIONS, "WHERE"):
+            return False
+        values, undefined = meaning(node)
+        return any(value < node.vmin or value > node.vmax for value in values[~undefined].tolist())
+
+    for decided in (node for node in meaning.done if is_outside(node) and node.vmin == node.vmax):
+        first = next(filter(is_outside, decided.toposort()))
+        return place_of(type(first)._min_max.func.__code__)._replace(name=f"the bounds of {first.op.name}")
+    return None
 
 
 def has_wrong_slope(experiment: Experiment, node: Any, gradients: tuple[Any, ...], seed: Any) -> bool:
